@@ -1,0 +1,1 @@
+"""The server: takes in samples, keeps them, and turns them into scores and offers."""

@@ -1,0 +1,1 @@
+"""The gRPC services and HTTP routes. They translate, and decide nothing."""

@@ -1,0 +1,1 @@
+"""What is known now, in memory: systems, nodes, pods, workloads and pending placements."""

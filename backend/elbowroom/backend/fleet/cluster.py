@@ -1,0 +1,116 @@
+"""What the Kubernetes API says about nodes and pods, reduced to what decisions need."""
+
+from collections.abc import Callable, Mapping
+
+import msgspec
+
+from elbowroom.backend import names
+
+
+class Resources(msgspec.Struct, frozen=True, gc=False):
+    cpu_millicores: int = 0
+    memory_bytes: int = 0
+    extended: tuple[tuple[str, int], ...] = ()  # every other resource, sorted by name
+
+    def amount(self, resource: str) -> int:
+        """How much of an extended resource."""
+        return next((amount for name, amount in self.extended if name == resource), 0)
+
+
+class ClusterPod(msgspec.Struct, frozen=True, gc=False):
+    """A pod that has not finished: one from the watch, or one that a scheduler is asking about."""
+
+    uid: str = ""
+    namespace: str = "default"
+    name: str = ""
+    node: str | None = None
+    workload: str | None = None  # "namespace/Kind/name" of its topmost owner, such as "shop/Deployment/web"
+    requests: Resources = Resources()
+    bandwidth: float | None = None  # its annotation, in bytes a second
+    config_hash: str | None = None  # a static pod's cgroup goes by this
+    evictable: bool = False  # by label, or by Volcano's annotation
+    essential: bool = False  # DaemonSet, static or critical: never a borrower
+    priority: int = 0
+    grace_seconds: int = 30
+    started_at: float | None = None  # when its containers began to run
+    terminating: bool = False
+
+    @property
+    def cgroup_uid(self) -> str:
+        """The UID under which an agent reports it."""
+        return self.config_hash or self.uid
+
+
+class ClusterNode(msgspec.Struct, frozen=True):
+    name: str
+    uid: str = ""
+    system_uuid: str | None = None  # nodeInfo.systemUUID, in lower case
+    labels: Mapping[str, str] = {}
+    annotations: Mapping[str, str] = {}  # only those under elbowroom.io/
+    capacity: Resources | None = None
+    allocatable: Resources | None = None
+    taints: tuple[str, ...] = ()  # their keys
+    unschedulable: bool = False
+
+
+class Cluster:
+    """The watch's view. Without a watch it stays empty, and `watched` is False."""
+
+    def __init__(self, watched: bool = False) -> None:
+        self.watched = watched
+        self.synced = False  # both lists have been read whole, and the watch has not lost the API server since
+        self.nodes: dict[str, ClusterNode] = {}
+        self.offer_resources = frozenset({names.CPU_RESOURCE, names.MEMORY_RESOURCE})
+        self.pods: dict[str, ClusterPod] = {}  # bound pods, by UID
+        self._pods_by_node: dict[str, dict[str, ClusterPod]] = {}
+        self.node_listeners: list[Callable[[str], None]] = []
+        self.pod_listeners: list[Callable[[ClusterPod | None, ClusterPod | None], None]] = []  # (before, after)
+
+    def pods_on(self, node: str) -> Mapping[str, ClusterPod]:
+        """A node's pods, by the UID under which its agent reports them."""
+        return self._pods_by_node.get(node, {})
+
+    def is_borrower(self, pod: ClusterPod) -> bool:
+        if pod.essential:
+            return False
+        extended = pod.requests.extended
+        return pod.evictable or (bool(extended) and any(n > 0 and key in self.offer_resources for key, n in extended))
+
+    def put_node(self, node: ClusterNode) -> None:
+        if self.nodes.get(node.name) != node:
+            self.nodes[node.name] = node
+            self._node_changed(node.name)
+
+    def remove_node(self, name: str) -> None:
+        if self.nodes.pop(name, None) is not None:
+            self._node_changed(name)
+
+    def put_pod(self, pod: ClusterPod) -> None:
+        """Records a bound pod. One without a node is not kept."""
+        before = self.pods.get(pod.uid)
+        if pod.node is None or before == pod:
+            return
+        if before is not None:
+            self._unfile(before)
+        self.pods[pod.uid] = pod
+        self._pods_by_node.setdefault(pod.node, {})[pod.cgroup_uid] = pod
+        for listener in self.pod_listeners:
+            listener(before, pod)
+
+    def remove_pod(self, uid: str) -> None:
+        before = self.pods.pop(uid, None)
+        if before is not None:
+            self._unfile(before)
+            for listener in self.pod_listeners:
+                listener(before, None)
+
+    def _unfile(self, pod: ClusterPod) -> None:
+        neighbours = self._pods_by_node.get(pod.node or "", {})
+        if neighbours.get(pod.cgroup_uid) is pod:  # a static pod's new mirror may already stand in its place
+            del neighbours[pod.cgroup_uid]
+        if not neighbours:
+            self._pods_by_node.pop(pod.node or "", None)
+
+    def _node_changed(self, name: str) -> None:
+        for listener in self.node_listeners:
+            listener(name)

@@ -1,0 +1,83 @@
+"""One machine as it is now."""
+
+import math
+
+import msgspec
+
+from elbowroom.backend.readings import SIGNALS, PodReading, Reading, Sample
+from elbowroom.backend.sources import Source
+
+_AVERAGE_SECONDS = 8.0  # the time constant: the last 20 s hold 92% of the weight
+_NUMBERS = len(SIGNALS)
+
+
+class System:
+    """Changed by `Fleet` alone."""
+
+    __slots__ = (
+        "average",
+        "clock_skew",
+        "dropped_samples",
+        "first_seen",
+        "id",
+        "observed_at",
+        "pods",
+        "pods_observed_at",
+        "pods_unknown",
+        "sample",
+        "socket_averages",
+        "source",
+        "uuid",
+    )
+
+    def __init__(self, source: Source, uuid: str, first_seen: float) -> None:
+        self.source = source
+        self.uuid = uuid  # provisional until the store has answered, which `id` tells
+        self.id: int | None = None
+        self.first_seen = first_seen
+        self.sample: Sample | None = None  # the latest, without its pods
+        self.observed_at = -math.inf
+        self.average = Reading()  # about the last 20 s
+        self.socket_averages: tuple[Reading, ...] = ()
+        self.pods: dict[str, PodReading] = {}  # by the UID in their cgroup's name
+        self.pods_observed_at = -math.inf
+        self.pods_unknown: str | None = "the agent has not reported pods"  # None when `pods` can be believed
+        self.clock_skew = 0.0  # seconds that the node's clock is ahead of the backend's
+        self.dropped_samples: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self.source.claim.name
+
+    @property
+    def is_live(self) -> bool:
+        """False for a node that comes from a trace."""
+        return self.source.origin == "live"
+
+    def advance(self, sample: Sample) -> None:
+        weight = 1 - math.exp(-max(sample.observed_at - self.observed_at, sample.duration) / _AVERAGE_SECONDS)
+        self.average = _blend(self.average, sample.machine, weight)
+        before = {reading.socket: reading for reading in self.socket_averages}
+        self.socket_averages = tuple([_blend(before.get(new.socket, new), new, weight) for new in sample.sockets])
+        self.sample = sample if sample.pods is None else msgspec.structs.replace(sample, pods=None)
+        self.observed_at = sample.observed_at
+        self.clock_skew = sample.time_us / 1e6 - sample.observed_at
+
+
+def _blend(old: Reading, new: Reading, weight: float) -> Reading:
+    """The moving average. A signal that the newest reading lacks is absent, so that no old value lingers."""
+    if (
+        old.cpu_capacity != new.cpu_capacity
+        or old.memory_capacity != new.memory_capacity
+        or old.memory_traffic_source != new.memory_traffic_source
+    ):
+        return new  # another machine in effect, or another instrument
+    values = msgspec.structs.astuple(new)
+    numbers = [
+        now if now is None or then is None else then + weight * (now - then)
+        for then, now in zip(msgspec.structs.astuple(old), values[:_NUMBERS], strict=False)
+    ]
+    average = Reading(*numbers, *values[_NUMBERS:])
+    if new.ipc is not None and average.instructions_per_second is not None and average.cycles_per_second:
+        return msgspec.structs.replace(average, ipc=average.instructions_per_second / average.cycles_per_second)
+    return average

@@ -1,0 +1,1 @@
+"""From the wire to the fleet and the store: validation and batching."""

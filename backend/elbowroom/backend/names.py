@@ -1,0 +1,13 @@
+"""The keys that elbowroom reads and writes in a cluster."""
+
+CPU_RESOURCE = "elbowroom.io/cpu"
+MEMORY_RESOURCE = "elbowroom.io/memory"
+OVERSUBSCRIPTION_LABEL = "elbowroom.io/oversubscription"
+EVICTABLE_LABEL = "elbowroom.io/evictable"
+PUBLISHED_ANNOTATION = "elbowroom.io/published"
+BANDWIDTH_ANNOTATION = "elbowroom.io/memory-bandwidth"
+HOST_UUID_ANNOTATION = "elbowroom.io/host-uuid"
+HOST_SOCKETS_ANNOTATION = "elbowroom.io/host-sockets"
+PRESSURE_TAINT = "elbowroom.io/pressure"
+CONTENDED_TAINT = "elbowroom.io/contended"
+VOLCANO_QOS_ANNOTATION = "volcano.sh/qos-level"

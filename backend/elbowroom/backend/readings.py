@@ -1,0 +1,128 @@
+"""The vocabulary as the backend holds it. `reading.proto` says what each name means.
+
+SQL columns, JSON keys, trace columns, metrics and validation are all derived from these structs.
+"""
+
+from typing import Annotated, Literal, get_args, get_type_hints
+
+import msgspec
+
+from elbowroom.v1.limits import MAX_SOCKET_BYTES_PER_SECOND
+
+
+class Unit(msgspec.Struct, frozen=True):
+    name: Literal["cpus", "bytes", "share", "ratio", "events_per_second", "bytes_per_second"]
+    maximum: float  # for one socket or pod; a value past it is not a measurement
+
+    @property
+    def adds_up(self) -> bool:
+        """Whether a machine's value is the sum of its sockets'."""
+        return self.name not in ("share", "ratio")
+
+
+Cpus = Annotated[float | None, Unit("cpus", 65536.0)]
+Bytes = Annotated[float | None, Unit("bytes", 2.0**53)]
+Share = Annotated[float | None, Unit("share", 1.0)]
+Ratio = Annotated[float | None, Unit("ratio", 64.0)]
+EventRate = Annotated[float | None, Unit("events_per_second", 1e15)]
+ByteRate = Annotated[float | None, Unit("bytes_per_second", MAX_SOCKET_BYTES_PER_SECOND)]
+TrafficSource = Literal["measured", "estimated"]
+
+
+class Reading(msgspec.Struct, frozen=True, gc=False):
+    """A machine or a socket over one interval. None is "not measured"."""
+
+    cpu_capacity: Cpus = None
+    cpu_used: Cpus = None
+    cpu_stolen: Cpus = None
+    memory_capacity: Bytes = None
+    memory_used: Bytes = None
+    cpu_borrowed: Cpus = None
+    memory_borrowed: Bytes = None
+    cpu_pressure: Share = None
+    memory_pressure: Share = None
+    io_pressure: Share = None
+    instructions_per_second: EventRate = None
+    cycles_per_second: EventRate = None
+    ipc: Ratio = None
+    l3_misses_per_second: EventRate = None
+    memory_read_bytes_per_second: ByteRate = None
+    memory_write_bytes_per_second: ByteRate = None
+    memory_bytes_per_second: ByteRate = None
+    counter_coverage: Share = None
+    memory_traffic_source: TrafficSource | None = None
+    socket: int | None = None
+
+
+class PodReading(msgspec.Struct, frozen=True, gc=False):
+    uid: str  # as the cgroup names it: a static pod goes by its config hash
+    cpu_used: Cpus = None
+    memory_used: Bytes = None
+    cpu_throttled: Share = None
+    cpu_pressure: Share = None
+    memory_pressure: Share = None
+    io_pressure: Share = None
+    instructions_per_second: EventRate = None
+    cycles_per_second: EventRate = None
+    ipc: Ratio = None
+    l3_misses_per_second: EventRate = None
+    memory_bytes_per_second: ByteRate = None
+    counter_coverage: Share = None
+    memory_traffic_source: TrafficSource | None = None
+
+
+class PodReadings(msgspec.Struct, frozen=True, gc=False):
+    duration: float
+    readings: tuple[PodReading, ...] = ()
+    unknown_reason: str | None = None
+
+
+class Sample(msgspec.Struct, frozen=True, gc=False):
+    time_us: int  # Unix microseconds by the node's clock: the key, and nothing else
+    observed_at: float  # Unix seconds by the backend's clock: what freshness and retention go by
+    duration: float
+    machine: Reading
+    sockets: tuple[Reading, ...] = ()
+    pods: PodReadings | None = None
+
+
+def _units(struct: type) -> dict[str, Unit]:
+    hints = get_type_hints(struct, include_extras=True)
+    return {name: extra for name, hint in hints.items() for extra in get_args(hint) if isinstance(extra, Unit)}
+
+
+# The numeric fields, in their structs' order.
+SIGNALS = _units(Reading)
+POD_SIGNALS = _units(PodReading)
+
+
+def completed(machine: Reading, sockets: tuple[Reading, ...] = ()) -> Reading:
+    """The reading with what follows from the rest filled in: sums over sockets, total traffic, and IPC."""
+    filled: dict[str, object] = {}
+    if sockets:
+        for name in _ADDITIVE:
+            if getattr(machine, name) is None and getattr(sockets[0], name) is not None:
+                parts = [getattr(socket, name) for socket in sockets]
+                if None not in parts:  # a sum that lacks a socket would pass for a quiet machine
+                    filled[name] = sum(parts)
+        if machine.memory_traffic_source is None:
+            sources = {socket.memory_traffic_source for socket in sockets} - {None}
+            if sources:
+                filled["memory_traffic_source"] = "estimated" if "estimated" in sources else "measured"
+        if filled:
+            machine = msgspec.structs.replace(machine, **filled)
+            filled = {}
+    reads, writes = machine.memory_read_bytes_per_second, machine.memory_write_bytes_per_second
+    if machine.memory_bytes_per_second is None and reads is not None:
+        if writes is not None:
+            filled["memory_bytes_per_second"] = reads + writes
+        elif machine.memory_traffic_source == "estimated":  # core events see reads alone
+            filled["memory_bytes_per_second"] = reads
+    if machine.ipc is None and machine.instructions_per_second is not None and machine.cycles_per_second:
+        ipc = machine.instructions_per_second / machine.cycles_per_second
+        if ipc <= SIGNALS["ipc"].maximum:
+            filled["ipc"] = ipc
+    return msgspec.structs.replace(machine, **filled) if filled else machine
+
+
+_ADDITIVE = tuple(name for name, unit in SIGNALS.items() if unit.adds_up)

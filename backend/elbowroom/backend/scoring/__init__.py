@@ -1,0 +1,1 @@
+"""Which node suits a pod: filters, scorers and the pipeline that runs them."""

@@ -1,0 +1,1 @@
+"""Background loops that keep memory and the store in step."""

@@ -1,0 +1,39 @@
+"""Asking a backend, with its failures put in an operator's words."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import grpc
+
+from elbowroom.v1.endpoint import Endpoint
+from elbowroom.v1.errors import ElbowroomError
+
+TIMEOUT_SECONDS = 20.0
+
+
+@contextmanager
+def connect(endpoint: Endpoint) -> Iterator[grpc.Channel]:
+    """A channel to the backend. Pass `metadata=endpoint.metadata()` and a timeout to each call."""
+    try:
+        with endpoint.channel() as channel:
+            yield channel
+    except grpc.RpcError as error:
+        raise ElbowroomError(_describe(error, endpoint)) from error
+
+
+def _describe(error: grpc.RpcError, endpoint: Endpoint) -> str:
+    details = error.details() or error.code().name
+    backend = f"the backend at {endpoint.address}"
+    match error.code():
+        case grpc.StatusCode.UNAVAILABLE if "Connection refused" in details:
+            return f"cannot reach {backend}: connection refused; start one with 'elbowroom up', or set --backend"
+        case grpc.StatusCode.UNAVAILABLE if "handshake" in details.lower() or "peer name" in details.lower():
+            return f"TLS with {backend} failed: {details}; check --ca-file, --server-name and that it serves TLS"
+        case grpc.StatusCode.UNAVAILABLE if "database" not in details:
+            return f"cannot reach {backend}: {details}; check --backend, and pass --ca-file if it serves TLS"
+        case grpc.StatusCode.DEADLINE_EXCEEDED:
+            return f"{backend} did not answer in time; check --backend and the backend's log"
+        case grpc.StatusCode.UNAUTHENTICATED | grpc.StatusCode.PERMISSION_DENIED:
+            return f"{backend} refused the call: {details}; check --token-file"
+        case _:
+            return details

@@ -1,0 +1,81 @@
+"""The entry point: finds the command, and turns any failure into one line and an exit code."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from elbowroom.v1.errors import ElbowroomError
+
+# Each is the attribute `command` of the module of that name. The summaries stand here so that --help imports none.
+COMMANDS = {
+    "up": "Run a backend and this machine's agent, on loopback.",
+    "demo": "Run a backend that shows a dozen simulated nodes.",
+    "backend": "Run the server.",
+    "agent": "Run the node agent.",
+    "doctor": "Show what this machine can measure, and why not the rest.",
+    "nodes": "List the fleet.",
+    "pods": "List pods, or the victims of noisy neighbours.",
+    "top": "Watch the fleet, live.",
+    "scores": "Rank nodes, best first.",
+    "explain": "Show how a node's score and offer came about.",
+    "place": "Name the node that a pod would get.",
+    "recommend": "Show what each node can lend.",
+    "export": "Write stored samples out as a trace.",
+    "replay": "Send traces to a backend, shifted to end now.",
+    "backtest": "Judge oversubscription policies on history.",
+    "latency": "Measure the scheduler's own latency between two moments.",
+    "cleanup": "Remove all that was written to a cluster.",
+    "db": "Manage the database.",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"elbowroom.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="elbowroom")
+def cli() -> None:
+    """Contention-aware scheduling and safe oversubscription for Kubernetes.
+
+    Every option is also a variable: --node-name is ELBOWROOM_NODE_NAME.
+    """
+
+
+def main() -> None:
+    # gRPC's core would repeat, in its own words, the failures that are reported below.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    try:
+        code = cli.main(prog_name="elbowroom", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        code = 2
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "elbowroom"
+        code = _fail(f"{error.format_message().rstrip('.')}; see '{command} --help'", 2)
+    except click.ClickException as error:
+        code = _fail(error.format_message(), 1)
+    except (ElbowroomError, OSError) as error:
+        code = _fail(str(error), 1)
+    except click.Abort:
+        code = 130
+    sys.exit(code if isinstance(code, int) else 0)
+
+
+def _fail(message: str, code: int) -> int:
+    line = "".join(char if char.isprintable() else "?" for char in " ".join(message.split()))
+    click.echo(f"elbowroom: {line}", err=True)
+    return code

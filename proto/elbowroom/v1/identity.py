@@ -1,0 +1,22 @@
+"""System UUIDs: which are acceptable, and how one is derived where a machine has none of its own."""
+
+import re
+import uuid
+
+_NAMESPACE = uuid.uuid5(uuid.NAMESPACE_DNS, "elbowroom.io")
+_UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_MACHINE_ID = r"[0-9a-f]{32}"
+# POWER machines are named by a serial in the device tree, such as "IBM,0321AB45C", which kubelet passes on as it is.
+_SERIAL = r"(ibm,)?(?=[a-z]*[0-9])[0-9a-z]{7,12}"
+_ACCEPTED = re.compile(f"{_UUID}|{_MACHINE_ID}|{_SERIAL}")
+
+
+def normalize_uuid(text: str) -> str | None:
+    """The UUID in lower case and otherwise unchanged, or None if it is not one."""
+    lowered = text.strip(" \t\r\n\0").lower()
+    return lowered if _ACCEPTED.fullmatch(lowered) else None
+
+
+def derive_uuid(*parts: str) -> str:
+    """A UUID that depends on `parts` alone, so that every process and every restart agrees on it."""
+    return str(uuid.uuid5(_NAMESPACE, "\0".join(parts)))

@@ -1,0 +1,11 @@
+"""What the backend accepts. Senders trim to the same figures, so that a limit costs them no whole sample."""
+
+MAX_MESSAGE_BYTES = 4 * 2**20
+MAX_SOCKETS = 256  # some hypervisors present every virtual CPU as a socket
+MAX_PODS = 2048  # in one sample
+MAX_NAME_LENGTH = 253  # Kubernetes' own limit on a node's name
+MAX_TEXT_LENGTH = 1024  # a CPU model, a cause, a remedy
+MAX_DELIVERIES = 1024  # in one message
+MAX_STREAMS = 20_000
+MAX_SYSTEMS = 20_000
+MAX_SOCKET_BYTES_PER_SECOND = 10e12  # past this, a counter is broken

@@ -1,0 +1,71 @@
+"""The real servers and outside data that tests use. `python -m tests.support.tools` fetches the servers."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "elbowroom"
+DATA = Path(os.environ.get("ELBOWROOM_TEST_DATA") or ROOT.parent / "shared" / "data")
+
+# conda-forge environments: their packages, and the programs taken from them. None goes on the PATH, because
+# MySQL's holds a protoc and an openssl of its own.
+ENVIRONMENTS = {
+    "mysql": (["mysql-server"], ["mysqld"]),
+    "kubernetes": (
+        ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "kubernetes-helm"],
+        ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubelet", "kubectl", "helm"],
+    ),
+    "grpcurl": (["grpcurl"], ["grpcurl"]),
+    "prometheus": (["prometheus"], ["prometheus", "promtool"]),
+}
+_PATHS = {name: CACHE / folder / "bin" / name for folder, (_, names) in ENVIRONMENTS.items() for name in names}
+
+
+def missing(reason):
+    """Skips the test for want of a server or package. In CI, where all must be there, fails it."""
+    if os.environ.get("CI"):
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+def tool(name):
+    """The path of a conda-forge program, or of one on the PATH."""
+    if name not in _PATHS:
+        return shutil.which(name) or missing(f"{name} is not on the PATH: .ci/run lists the Debian packages")
+    if not _PATHS[name].exists():
+        missing(f"{name} is missing: put micromamba, mamba or conda on the PATH, and 'make test' fetches it")
+    return str(_PATHS[name])
+
+
+def data(relative):
+    """A file or folder of outside data, which is no part of the project."""
+    path = DATA / relative
+    if not path.exists():
+        pytest.skip(f"no outside data: set ELBOWROOM_TEST_DATA to a folder that holds {relative}")
+    return path
+
+
+def install():
+    conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    for folder, (packages, names) in ENVIRONMENTS.items():
+        if all(_PATHS[name].exists() for name in names):
+            continue
+        if conda is None:
+            print(f"Tests that need {folder} will be skipped: put micromamba, mamba or conda on the PATH to get it.")
+            continue
+        print(f"Fetching {folder} from conda-forge into {CACHE / folder}", flush=True)
+        shutil.rmtree(CACHE / folder, ignore_errors=True)
+        command = [conda, "create", "-qy", "-p", CACHE / folder, "--override-channels", "-c", "conda-forge", *packages]
+        subprocess.run(command, check=True)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        print(_PATHS[sys.argv[1]].parent)
+    else:
+        install()
