@@ -21,7 +21,6 @@ ENVIRONMENTS = {
         ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubelet", "kubectl", "helm"],
     ),
     "grpcurl": (["grpcurl"], ["grpcurl"]),
-    "prometheus": (["prometheus"], ["prometheus", "promtool"]),
 }
 _PATHS = {name: CACHE / folder / "bin" / name for folder, (_, names) in ENVIRONMENTS.items() for name in names}
 
