@@ -1,0 +1,122 @@
+"""From a few minutes of one node's pod readings: who is harmed, and by whom.
+
+The outlier rule follows CPI2 (Zhang et al., EuroSys 2013). Arrays are (readings, pods), with NaN for "not measured".
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Symptom = Literal["ipc", "cpu_stall", "memory_stall"]
+
+HIGH_STALL = 0.2
+RECENT = 8  # readings: harm that ended before these is over
+_LEAST_HARMED = 3
+_LEAST_HARMED_SHARE = 0.2
+_LEAST_CORRELATION = 0.6
+_LEAST_SWING = 0.2  # of the mean, in standard deviations: less than this is steady
+_LEAST_SHARE = 0.25
+_SHARES_A_QUEUE = 0.05  # the stall of a pod that takes turns with another
+_MOST_SUSPECTS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    uids: tuple[str, ...]
+    cpu: Floats  # logical CPUs
+    memory: Floats  # GiB
+    traffic: Floats  # GB/s
+    cpu_stall: Floats  # less what the pod's own limit caused
+    memory_stall: Floats  # only while the node is short of memory
+    slowdown: Floats  # baseline IPC / IPC where that is an outlier, and 1 where it is not
+
+
+@dataclass(frozen=True, slots=True)
+class Suspect:
+    uid: str
+    method: Literal["correlation", "share"]
+    strength: float
+    evidence: str
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    uid: str
+    symptom: Symptom
+    estimated_slowdown: float
+    evidence: str
+    suspects: tuple[Suspect, ...]
+
+
+def find_victims(window: Window) -> list[Finding]:
+    """Worst first."""
+    found = [finding for pod in range(len(window.uids)) if (finding := _examine(window, pod))]
+    # A hog waits for the CPU too, in its own bursts. That does not make it anyone's victim.
+    hogs = {suspect.uid for each in found for suspect in each.suspects if suspect.method == "correlation"}
+    kept = [each for each in found if each.uid not in hogs or any(s.method == "correlation" for s in each.suspects)]
+    return sorted(kept, key=lambda finding: -finding.estimated_slowdown)
+
+
+def _examine(window: Window, pod: int) -> Finding | None:
+    symptoms: tuple[tuple[Symptom, Floats, float], ...] = (
+        ("ipc", window.slowdown[:, pod] - 1, 0.0),
+        ("cpu_stall", window.cpu_stall[:, pod], HIGH_STALL),
+        ("memory_stall", window.memory_stall[:, pod], HIGH_STALL),
+    )
+    for symptom, harm, threshold in symptoms:
+        harmed = harm > threshold
+        count, measured = int(harmed.sum()), int(np.isfinite(harm).sum())
+        if count < max(_LEAST_HARMED, _LEAST_HARMED_SHARE * measured) or not harmed[-RECENT:].any():
+            continue
+        level = float(harm[harmed].mean())
+        if symptom == "ipc":
+            slowdown, what = 1 + level, f"IPC {level / (1 + level):.0%} below its workload's baseline"
+        else:
+            resource = "a CPU, apart from its own limit," if symptom == "cpu_stall" else "memory"
+            slowdown, what = 1 / (1 - min(level, 0.99)), f"waited for {resource} {level:.0%} of the time"
+        suspects = _suspects(window, pod, symptom, harm, lasting=bool(np.all(~(harm[-RECENT:] <= threshold))))
+        return Finding(window.uids[pod], symptom, slowdown, f"{what} in {count} of {measured} readings", suspects)
+    return None
+
+
+def _suspects(window: Window, victim: int, symptom: Symptom, harm: Floats, lasting: bool) -> tuple[Suspect, ...]:
+    use, resource, unit, least = window.cpu, "CPU use", "CPUs", 0.1
+    if symptom == "memory_stall":
+        use, resource, unit, least = window.memory, "memory use", "GiB", 0.1
+    elif symptom == "ipc" and np.isfinite(np.delete(window.traffic, victim, axis=1)).any():
+        use, resource, unit, least = _traffic(window), "estimated memory traffic", "GB/s", 0.5
+    measured = np.isfinite(harm)
+    use, harm = np.nan_to_num(use[measured]), harm[measured]  # a pod that was not there used nothing
+    use[:, victim] = 0
+    material = use.max(axis=0) >= least
+
+    suspects = []
+    if harm.std() > _LEAST_SWING * harm.mean():
+        for pod in np.flatnonzero(material & (use.std(axis=0) > _LEAST_SWING * use.mean(axis=0))):
+            correlation = float(np.corrcoef(use[:, pod], harm)[0, 1])
+            if correlation >= _LEAST_CORRELATION:
+                span = f"{use[:, pod].min():.1f} to {use[:, pod].max():.1f} {unit}"
+                evidence = f"its {resource}, {span}, moves with the harm (r = {correlation:.2f})"
+                suspects.append(Suspect(window.uids[pod], "correlation", correlation, evidence))
+    if lasting and not suspects:
+        recent = use[-RECENT:].mean(axis=0)
+        if symptom == "cpu_stall":
+            # Pods that share the victim's CPUs wait too. If there are any, those that never wait run elsewhere.
+            waiting = material & (np.nan_to_num(window.cpu_stall[-RECENT:]).mean(axis=0) > _SHARES_A_QUEUE)
+            material = waiting if waiting.any() else material
+        for pod in np.flatnonzero(material & (recent >= least) & (recent >= _LEAST_SHARE * recent.sum())):
+            share = float(recent[pod] / recent.sum())
+            evidence = f"it has {share:.0%} of the other pods' {resource}, at {recent[pod]:.1f} {unit}"
+            suspects.append(Suspect(window.uids[pod], "share", share, evidence))
+    return tuple(sorted(suspects, key=lambda suspect: -suspect.strength)[:_MOST_SUSPECTS])
+
+
+def _traffic(window: Window) -> Floats:
+    """Pods are counted in turns. Between its turns, a pod's traffic goes by its CPU use."""
+    counted = np.isfinite(window.traffic) & np.isfinite(window.cpu)
+    cpu = np.where(counted, window.cpu, 0).sum(axis=0)
+    per_cpu = np.where(counted, window.traffic, 0).sum(axis=0) / np.maximum(cpu, 1e-3)
+    return np.where(counted, window.traffic, window.cpu * per_cpu)

@@ -1,0 +1,51 @@
+"""The borrowers' part of what a node uses."""
+
+import msgspec
+
+from elbowroom.backend.fleet.fleet import Fleet
+from elbowroom.backend.fleet.system import System
+from elbowroom.backend.readings import Reading, Sample
+
+
+def with_borrowed(fleet: Fleet, system: System, sample: Sample) -> Sample:
+    """The sample with `cpu_borrowed` and `memory_borrowed` filled in, or left absent where they cannot be known."""
+    if not system.is_live:
+        return sample  # a trace says for itself
+    cpu, memory = _borrowed(fleet, system, sample)
+    machine = sample.machine
+    if cpu == machine.cpu_borrowed and memory == machine.memory_borrowed:
+        return sample
+    replace = msgspec.structs.replace
+    return replace(sample, machine=replace(machine, cpu_borrowed=cpu, memory_borrowed=memory))
+
+
+def _borrowed(fleet: Fleet, system: System, sample: Sample) -> tuple[float | None, float | None]:
+    cluster = fleet.cluster
+    if system.name not in cluster.nodes or sample.observed_at < system.observed_at - sample.duration:
+        return None, None  # who is a borrower now says little about the past
+    uids = [
+        uid
+        for uid, pod in cluster.pods_on(system.name).items()
+        if (pod.evictable or pod.requests.extended) and cluster.is_borrower(pod)
+    ]
+    if not uids:
+        return (0.0, 0.0) if cluster.synced else (None, None)
+    if sample.pods is not None:
+        pods, known = {pod.uid: pod for pod in sample.pods.readings}, sample.pods.unknown_reason is None
+    else:
+        recent = sample.observed_at - system.pods_observed_at <= fleet.stale_after
+        pods, known = system.pods, recent and system.pods_unknown is None
+    if not known:
+        return None, None
+    readings = [pods[uid] for uid in uids if uid in pods]
+    return _within(
+        sample.machine, sum(pod.cpu_used or 0.0 for pod in readings), sum(pod.memory_used or 0.0 for pod in readings)
+    )
+
+
+def _within(machine: Reading, cpu: float, memory: float) -> tuple[float | None, float | None]:
+    """Pods are read over a longer interval than the machine, so their sum can pass its total."""
+    return (
+        None if machine.cpu_used is None else min(cpu, machine.cpu_used),
+        None if machine.memory_used is None else min(memory, machine.memory_used),
+    )

@@ -1,0 +1,93 @@
+"""Keeps the last few minutes of each node's pod readings, so that noisy neighbours can be named. It only reports."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from elbowroom.backend.fleet.blame import HIGH_STALL, RECENT, Finding, Window, find_victims
+from elbowroom.backend.fleet.fleet import Fleet
+from elbowroom.backend.fleet.system import System
+from elbowroom.backend.fleet.workloads import Workloads
+from elbowroom.backend.readings import PodReadings
+
+_KEPT = 20  # readings: five minutes at the default interval
+_CHANNELS = 6  # Window's arrays
+_SHORT_OF_MEMORY = 0.9  # below this share of the node's memory, a pod that waits for memory has met its own limit
+_LARGEST = 60000.0  # half precision ends at 65504
+
+
+class _History:
+    __slots__ = ("frames", "observed_at", "since_harm")
+
+    def __init__(self) -> None:
+        # Half precision is plenty for a correlation, and 150,000 pods fit in 50 MB.
+        self.frames: deque[tuple[tuple[str, ...], NDArray[np.float16]]] = deque(maxlen=_KEPT)
+        self.observed_at = -math.inf
+        self.since_harm = RECENT
+
+
+class Neighbours:
+    def __init__(self, fleet: Fleet, workloads: Workloads, clock: Callable[[], float] = time.time) -> None:
+        self._fleet, self._workloads, self._clock = fleet, workloads, clock
+        self._histories: dict[System, _History] = {}
+        fleet.pods_listeners.append(self._record)
+        fleet.forget_listeners.append(self._forget)
+
+    def findings(self, node: str) -> list[Finding]:
+        """The node's victims, worst first. None on stale data."""
+        system = self._fleet.nodes.get(node)
+        history = self._histories.get(system) if system else None
+        if system is None or history is None or history.since_harm >= RECENT:
+            return []
+        if self._fleet.state(system, self._clock()) != "fresh":
+            return []
+        uids = history.frames[-1][0]  # pods that have gone are neither victims nor suspects
+        column = {uid: index for index, uid in enumerate(uids)}
+        values = np.full((len(history.frames), len(uids) + 1, _CHANNELS), np.nan)
+        for row, (then, frame) in zip(values, history.frames, strict=True):
+            row[[column.get(uid, -1) for uid in then]] = frame.reshape(-1, _CHANNELS)
+        return find_victims(Window(uids, *values[:, :-1].transpose(2, 0, 1)))
+
+    def suspects(self, node: str) -> set[str]:
+        """The cgroup UIDs of the pods that any finding on the node names."""
+        return {suspect.uid for finding in self.findings(node) for suspect in finding.suspects}
+
+    def _forget(self, system: System) -> None:
+        self._histories.pop(system, None)
+
+    def _record(self, system: System, pods: PodReadings) -> None:
+        history = self._histories.get(system)
+        if history is None or system.pods_observed_at - history.observed_at > _KEPT * max(pods.duration, 15):
+            history = self._histories[system] = _History()
+        history.observed_at = system.pods_observed_at
+        history.since_harm += 1
+        machine, nan = system.average, math.nan
+        short = (machine.memory_used or 0) > _SHORT_OF_MEMORY * (machine.memory_capacity or math.inf)
+        values: list[float] = []
+        for pod in pods.readings:
+            cpu_stall = nan if pod.cpu_pressure is None else pod.cpu_pressure
+            if pod.cpu_throttled:
+                # The two are counted differently, so what is left of a mostly throttled pod's stall is only noise.
+                cpu_stall = cpu_stall - pod.cpu_throttled if cpu_stall > 2 * pod.cpu_throttled else 0.0
+            memory_stall = (pod.memory_pressure or 0.0) if short else 0.0
+            slowdown = nan
+            if pod.ipc and (baseline := self._workloads.baseline(system, pod)):
+                slowdown = min(baseline.mean / pod.ipc, _LARGEST) if baseline.is_far_below(pod.ipc) else 1.0
+            if cpu_stall > HIGH_STALL or memory_stall > HIGH_STALL or slowdown > 1:
+                history.since_harm = 0
+            values += (
+                nan if pod.cpu_used is None else pod.cpu_used,
+                nan if pod.memory_used is None else pod.memory_used / 2**30,
+                nan if pod.memory_bytes_per_second is None else pod.memory_bytes_per_second / 1e9,
+                cpu_stall,
+                memory_stall,
+                slowdown,
+            )
+        uids = tuple(system.pods)
+        if history.frames and history.frames[-1][0] == uids:
+            uids = history.frames[-1][0]
+        history.frames.append((uids, np.minimum(values, _LARGEST).astype(np.float16)))

@@ -1,0 +1,176 @@
+"""What each workload's pods were seen to use, which stands in for the requests of its next pod."""
+
+import heapq
+import math
+from typing import Annotated
+
+import msgspec
+
+from elbowroom.backend.fleet.cluster import ClusterPod
+from elbowroom.backend.fleet.demand import DEFAULT_CPU, DEFAULT_MEMORY, Basis, Demand
+from elbowroom.backend.fleet.fleet import Fleet
+from elbowroom.backend.fleet.system import System
+from elbowroom.backend.readings import PodReading, PodReadings
+
+_HALF_LIFE_SECONDS = 12 * 3600.0
+_FADE_EVERY_SECONDS = 600.0
+_ENOUGH_FOR_DEMAND = 4  # readings: a minute of one pod
+_ENOUGH_FOR_BASELINE = 8
+_LEAST_CPU_FOR_IPC = 0.25  # a nearly idle pod's IPC tells of cold caches, not of its neighbours
+_LEAST_SLOWDOWN = 1.15
+# Harmed readings barely count, so that a victim does not teach its harm as normal, while a new release that
+# really has a lower IPC is accepted within a day or two.
+_HARMED_WEIGHT = 0.02
+_MOST_CPU_MODELS = 32
+
+
+class WorkloadSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    most: Annotated[int, msgspec.Meta(ge=0, le=1_000_000)] = 50_000  # 0 turns learning off
+    forget_after_days: Annotated[float, msgspec.Meta(gt=0, le=3650)] = 8.0  # a weekly job is still known
+
+
+class Spread(msgspec.Struct, gc=False):
+    """A weighted mean and variance, updated one value at a time."""
+
+    count: int = 0
+    weight: float = 0.0
+    mean: float = 0.0
+    variance: float = 0.0
+
+    def add(self, value: float, weight: float) -> None:
+        self.count += 1
+        self.weight += weight
+        share, gap = weight / self.weight, value - self.mean
+        self.mean += share * gap
+        self.variance = (1 - share) * (self.variance + share * gap * gap)
+
+    @property
+    def typical(self) -> float | None:
+        return self.mean if self.count >= _ENOUGH_FOR_DEMAND else None
+
+    @property
+    def high(self) -> float | None:
+        return self.mean + 2 * math.sqrt(self.variance) if self.count >= _ENOUGH_FOR_DEMAND else None
+
+    def is_far_below(self, value: float) -> bool:
+        return value * _LEAST_SLOWDOWN < self.mean and value < self.mean - 2 * math.sqrt(self.variance)
+
+
+class Profile(msgspec.Struct):
+    """One workload. Stored as it is, so fields may be added but not renamed."""
+
+    updated_at: float
+    faded_at: float
+    cpu: Spread = msgspec.field(default_factory=Spread)
+    memory: Spread = msgspec.field(default_factory=Spread)
+    traffic: Spread = msgspec.field(default_factory=Spread)
+    ipc: dict[str, Spread] = {}  # by CPU model
+
+    def learn(self, reading: PodReading, seconds: float, cpu_model: str, now: float) -> None:
+        if now - self.faded_at > _FADE_EVERY_SECONDS:
+            kept = 0.5 ** ((now - self.faded_at) / _HALF_LIFE_SECONDS)
+            for spread in (self.cpu, self.memory, self.traffic, *self.ipc.values()):
+                spread.weight *= kept
+            self.faded_at = now
+        if now > self.updated_at:
+            self.updated_at = now
+        if reading.cpu_used is not None:
+            self.cpu.add(reading.cpu_used, seconds)
+        if reading.memory_used is not None:
+            self.memory.add(reading.memory_used, seconds)
+        if reading.memory_bytes_per_second is not None:
+            self.traffic.add(reading.memory_bytes_per_second, seconds)
+        if reading.ipc and _ipc_tells(reading) and (cpu_model in self.ipc or len(self.ipc) < _MOST_CPU_MODELS):
+            ipc = self.ipc.setdefault(cpu_model, Spread())
+            harmed = ipc.count >= _ENOUGH_FOR_BASELINE and ipc.is_far_below(reading.ipc)
+            ipc.add(reading.ipc, seconds * _HARMED_WEIGHT if harmed else seconds)
+
+    def summary(self) -> dict[str, float | None]:
+        """The figures that are shown, under their names in SQL and protobuf."""
+        spreads = {"cpu": self.cpu, "memory": self.memory, "traffic": self.traffic}
+        return {f"{name}_{kind}": getattr(spread, kind) for name, spread in spreads.items() for kind in _KINDS}
+
+    def baselines(self) -> dict[str, float]:
+        return {model: ipc.mean for model, ipc in self.ipc.items() if ipc.count >= _ENOUGH_FOR_BASELINE}
+
+
+_KINDS = ("typical", "high")
+
+
+class Workloads:
+    """Learns from every reading of the pods of `fleet`. Without one, it knows only what is put in `profiles`."""
+
+    def __init__(self, fleet: Fleet | None = None) -> None:
+        self.settings = WorkloadSettings()
+        self.profiles: dict[str, Profile] = {}
+        self._fleet = fleet or Fleet()
+        self._fleet.pods_listeners.append(self._learn)
+
+    def demand(self, pod: ClusterPod) -> Demand:
+        """Its annotation, else what its workload was seen to use, else its requests, else a default."""
+        profile = self.profiles.get(pod.workload or "", _UNSEEN)
+        # CPU and traffic average out over a node's pods and over time. Memory cannot be taken back.
+        cpu, cpu_basis = _first(profile.cpu.typical, pod.requests.cpu_millicores / 1000, DEFAULT_CPU)
+        memory, memory_basis = _first(profile.memory.high, float(pod.requests.memory_bytes), DEFAULT_MEMORY)
+        if pod.bandwidth is not None:
+            return Demand(cpu, memory, pod.bandwidth, cpu_basis, memory_basis, "annotation")
+        traffic = profile.traffic.typical
+        return Demand(cpu, memory, traffic, cpu_basis, memory_basis, "default" if traffic is None else "workload")
+
+    def baseline(self, system: System, reading: PodReading) -> Spread | None:
+        """The IPC that a pod's workload has on this CPU model, if known and if the reading can be held against it."""
+        if not (reading.ipc and _ipc_tells(reading)):
+            return None
+        pod = self._fleet.cluster.pods_on(system.name).get(reading.uid)
+        ipc = self.profiles.get((pod and pod.workload) or "", _UNSEEN).ipc.get(_cpu_model(system))
+        return ipc if ipc is not None and ipc.count >= _ENOUGH_FOR_BASELINE else None
+
+    def slowdown(self, system: System, reading: PodReading) -> float | None:
+        baseline = self.baseline(system, reading)
+        return baseline.mean / reading.ipc if baseline and reading.ipc else None
+
+    def expire(self, now: float) -> list[str]:
+        """Forgets the workloads that went unused, and the least recently used past the bound. Returns their names."""
+        oldest = now - self.settings.forget_after_days * 86400
+        names = {name for name, profile in self.profiles.items() if profile.updated_at < oldest}
+        excess = len(self.profiles) - self.settings.most
+        if excess > len(names):
+            names = set(heapq.nsmallest(excess, self.profiles, key=lambda name: self.profiles[name].updated_at))
+        for name in names:
+            del self.profiles[name]
+        return sorted(names)
+
+    def _learn(self, system: System, pods: PodReadings) -> None:
+        known = self._fleet.cluster.pods_on(system.name)
+        if not (known and system.is_live):
+            return
+        now, cpu_model = system.pods_observed_at, _cpu_model(system)
+        room = self.settings.most + self.settings.most // 10  # newcomers get in, and `expire` makes way for them
+        for reading in pods.readings:
+            pod = known.get(reading.uid)
+            # A pod that is pulling images or shutting down would teach that its workload needs nothing.
+            if pod is None or pod.workload is None or pod.started_at is None or pod.terminating:
+                continue
+            profile = self.profiles.get(pod.workload)
+            if profile is None:
+                if len(self.profiles) >= room:
+                    continue
+                profile = self.profiles[pod.workload] = Profile(now, now)
+            profile.learn(reading, pods.duration, cpu_model, now)
+
+
+_UNSEEN = Profile(0.0, 0.0)
+
+
+def _first(learned: float | None, requested: float, default: float) -> tuple[float, Basis]:
+    if learned is not None:
+        return float(f"{learned:.2g}"), "workload"  # rounded, so that replicas keep looking alike to the cache
+    return (requested, "requests") if requested else (default, "default")
+
+
+def _ipc_tells(reading: PodReading) -> bool:
+    return reading.cpu_used is not None and reading.cpu_used >= _LEAST_CPU_FOR_IPC
+
+
+def _cpu_model(system: System) -> str:
+    return system.source.topology.cpu_model or "unknown"

@@ -1,0 +1,175 @@
+"""Messages in, structs out. A bad value costs only itself; a sample with no usable key or shape is refused whole."""
+
+import sys
+from typing import Any, cast, get_args
+
+import msgspec
+from google.protobuf.message import Message
+
+from elbowroom.backend.readings import (
+    POD_SIGNALS,
+    SIGNALS,
+    PodReading,
+    PodReadings,
+    Reading,
+    Sample,
+    TrafficSource,
+    Unit,
+    completed,
+)
+from elbowroom.backend.sources import Capability, Claim, Origin, Source, Topology
+from elbowroom.v1 import limits, reading_pb2, source_pb2, telemetry_pb2
+from elbowroom.v1.identity import derive_uuid, normalize_uuid
+
+_LAST_SECOND = 32503680000  # the year 3000, well inside what every store can hold
+_LONGEST_INTERVAL = 7 * 86400
+_MOST_CAPABILITIES = 64
+_LONGEST_POD_UID = 64
+_BYTE_RATES = {name for name, unit in SIGNALS.items() if unit.name == "bytes_per_second"}  # limited a socket
+_TRAFFIC_SOURCES = {source: source for source in get_args(TrafficSource)}
+
+
+class RefusedError(Exception):
+    """`kind` is a short word for a metric's label, and the message is for the sender."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+def decode_source(message: source_pb2.Source) -> Source:
+    name, origin = message.node_name, message.origin or "live"
+    if not (0 < len(name) <= limits.MAX_NAME_LENGTH and name.isprintable() and name == name.strip()):
+        rule = f"1 to {limits.MAX_NAME_LENGTH} printable characters with no space at either end"
+        raise RefusedError("name", f"the node name {name[:64]!r} is not {rule}; set --node-name")
+    if origin not in get_args(Origin):
+        raise RefusedError("origin", f"the origin {origin[:64]!r} is none of {', '.join(get_args(Origin))}")
+    uuid = normalize_uuid(message.system_uuid) if origin == "live" else derive_uuid(origin, name)
+    if uuid is None:
+        raise RefusedError("uuid", f"{message.system_uuid[:64]!r} is not a system UUID; check --system-uuid")
+    if message.topology.sockets > limits.MAX_SOCKETS:
+        raise RefusedError("sockets", f"{message.topology.sockets} sockets is over the limit of {limits.MAX_SOCKETS}")
+    return Source(
+        claim=Claim(uuid, sys.intern(name)),
+        topology=_topology(message.topology),
+        is_node=not message.no_node,
+        origin=cast(Origin, origin),
+        identity_source=_text(message.identity_source, 32),
+        capabilities=tuple(
+            Capability(_text(each.quantity, 32), _text(each.state, 32), _text(each.cause), _text(each.remedy))
+            for each in message.capabilities[:_MOST_CAPABILITIES]
+        ),
+        agent_version=_text(message.agent_version, 32),
+    )
+
+
+def _topology(message: source_pb2.Topology) -> Topology:
+    fields: dict[str, Any] = {}
+    for field, value in message.ListFields():
+        if field.name == "cpu_model":
+            fields[field.name] = _text(value, 255)
+        elif field.name == "core_types":
+            fields[field.name] = tuple(sorted((_text(kind, 64), count) for kind, count in value.items())[:16])
+        elif value < (2**53 if field.name.endswith("_bytes") else 2**20):
+            fields[field.name] = value
+    return Topology(**fields)
+
+
+def _text(text: str, longest: int = limits.MAX_TEXT_LENGTH) -> str:
+    """Interned, since a whole fleet says the same few things."""
+    text = text[:longest]
+    return sys.intern(text if text.isprintable() else "".join(char if char.isprintable() else " " for char in text))
+
+
+def observed_at(delivery: telemetry_pb2.Delivery, now: float) -> float:
+    """When a sample was taken, by this clock: receipt minus age, so that a wrong clock on the node does no harm."""
+    if not delivery.HasField("age"):
+        return min(delivery.sample.time.seconds + delivery.sample.time.nanos / 1e9, now)
+    if not 0 <= delivery.age < now:
+        raise RefusedError("age", f"the age {delivery.age} is not a number of seconds in the past")
+    return now - delivery.age
+
+
+def decode_sample(message: reading_pb2.Sample, observed_at: float, dropped: list[str]) -> Sample:
+    """The names of the values that had to go are added to `dropped`."""
+    time = message.time
+    if not (message.HasField("time") and 0 <= time.seconds < _LAST_SECOND and 0 <= time.nanos < 10**9):
+        raise RefusedError("time", "the sample's time is missing, or not between the years 1970 and 3000")
+    if not 0 < message.duration <= _LONGEST_INTERVAL:
+        raise RefusedError("duration", f"the duration {message.duration} is not above 0 seconds and within a week")
+    if len(message.sockets) > limits.MAX_SOCKETS:
+        raise RefusedError("sockets", f"{len(message.sockets)} sockets is over the limit of {limits.MAX_SOCKETS}")
+    by_number = {}
+    for position, each in enumerate(message.sockets):
+        number = each.socket if each.HasField("socket") else position
+        if number in by_number or number >= limits.MAX_SOCKETS:
+            dropped.append("socket")
+        else:
+            by_number[number] = completed(_reading(each, number, 1, dropped))
+    sockets = tuple([by_number[number] for number in sorted(by_number)])
+    whole = len(sockets) == len(message.sockets)
+    machine = completed(_reading(message.machine, None, len(sockets) or 1, dropped), sockets if whole else ())
+    pods = decode_pods(message.pods, dropped) if message.HasField("pods") else None
+    return Sample(time.seconds * 10**6 + time.nanos // 1000, observed_at, message.duration, machine, sockets, pods)
+
+
+def decode_pods(message: reading_pb2.PodReadings, dropped: list[str]) -> PodReadings:
+    if len(message.readings) > limits.MAX_PODS:
+        dropped.append("pods")
+        return PodReadings(1.0, (), f"{len(message.readings)} pods is over the limit of {limits.MAX_PODS}")
+    if message.unknown_reason:
+        return PodReadings(1.0, (), _text(message.unknown_reason))
+    if not 0 < message.duration <= _LONGEST_INTERVAL:
+        dropped.append("pods")
+        return PodReadings(1.0, (), f"the pods were reported with the duration {message.duration}")
+    pods = {}
+    for each in message.readings:
+        values = _values(each, _POD_FIELDS, 1, dropped)
+        uid = values[0]
+        if uid and len(uid) <= _LONGEST_POD_UID and uid.isprintable() and uid not in pods:
+            values[0] = uid = sys.intern(uid)
+            values[-1] = _traffic_source(values[-1], dropped) if values[-1] else None
+            pods[uid] = PodReading(*values)
+        else:
+            dropped.append("uid")
+    return PodReadings(message.duration, tuple(pods.values()))
+
+
+def _reading(message: reading_pb2.Reading, socket: int | None, sockets: int, dropped: list[str]) -> Reading:
+    values = _values(message, _READING_FIELDS, sockets, dropped)
+    values[-2:] = _traffic_source(values[-2], dropped) if values[-2] else None, socket
+    return Reading(*values)
+
+
+def _traffic_source(text: str, dropped: list[str]) -> str:
+    if text not in _TRAFFIC_SOURCES:
+        dropped.append("memory_traffic_source")
+    source: str = _TRAFFIC_SOURCES.get(text, "estimated")  # what is not known to be measured must not pass for it
+    return source
+
+
+def _values(message: Message, fields: dict[Any, tuple[int, float]], sockets: int, dropped: list[str]) -> list[Any]:
+    """The message's fields in its struct's order. This is the hottest loop of the backend."""
+    values: list[Any] = [None] * len(fields)
+    for field, value in message.ListFields():
+        position, maximum = fields[field]
+        if not maximum or 0 <= value <= maximum or (field.name in _BYTE_RATES and 0 < value <= maximum * sockets):
+            values[position] = value
+        else:
+            dropped.append(field.name)
+    return values
+
+
+def _fields(
+    message: type[Message], struct: type[msgspec.Struct], units: dict[str, Unit]
+) -> dict[Any, tuple[int, float]]:
+    """For each protobuf field, its place in the struct and its largest value, or 0 if it is not a signal."""
+    order = struct.__struct_fields__
+    return {
+        field: (order.index(field.name), units[field.name].maximum if field.name in units else 0)
+        for field in message.DESCRIPTOR.fields
+    }
+
+
+_READING_FIELDS = _fields(reading_pb2.Reading, Reading, SIGNALS)
+_POD_FIELDS = _fields(reading_pb2.PodReading, PodReading, POD_SIGNALS)
