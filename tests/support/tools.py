@@ -18,9 +18,19 @@ ENVIRONMENTS = {
     "mysql": (["mysql-server"], ["mysqld"]),
     "kubernetes": (
         ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "kubernetes-helm"],
-        ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubelet", "kubectl", "helm"],
+        [
+            "etcd",
+            "kube-apiserver",
+            "kube-scheduler",
+            "kube-controller-manager",
+            "kubelet",
+            "kube-proxy",
+            "kubectl",
+            "helm",
+        ],
     ),
     "grpcurl": (["grpcurl"], ["grpcurl"]),
+    "coredns": (["coredns"], ["coredns"]),
 }
 _PATHS = {name: CACHE / folder / "bin" / name for folder, (_, names) in ENVIRONMENTS.items() for name in names}
 
