@@ -6,6 +6,7 @@ from pathlib import Path
 import grpc
 
 from elbowroom.v1.errors import ElbowroomError
+from elbowroom.v1.secrets import parse_tokens, read_secret
 
 DEFAULT_ADDRESS = "127.0.0.1:9740"
 KEEPALIVE_SECONDS = 15  # how often a client may ping; the server tolerates pings twice as frequent
@@ -47,13 +48,10 @@ class Endpoint:
 
     def metadata(self) -> tuple[tuple[str, str], ...]:
         """The headers of a call."""
-        token = _read(self.token_file)
-        if token is None:
+        if self.token_file is None:
             return ()
-        text = token.decode("utf-8-sig", "replace").strip()
-        if not (text and text.isascii() and text.isprintable()):
-            raise ElbowroomError(f"{self.token_file} holds no token: it must be one line of ASCII text")
-        return (("authorization", f"Bearer {text}"),)
+        token = parse_tokens(read_secret(self.token_file), self.token_file)[0]
+        return (("authorization", f"Bearer {token}"),)
 
     def channel(self) -> grpc.Channel:
         credentials = self.credentials()
@@ -63,7 +61,4 @@ class Endpoint:
 
 
 def _read(path: Path | None) -> bytes | None:
-    try:
-        return path.read_bytes() if path else None
-    except OSError as error:
-        raise ElbowroomError(f"cannot read {path}: {error.strerror}; check the path and its permissions") from error
+    return read_secret(path) if path else None

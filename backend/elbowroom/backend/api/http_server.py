@@ -1,0 +1,142 @@
+"""The HTTP port: health routes, who may call the others, limits on bodies, and response headers."""
+
+import asyncio
+import enum
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from aiohttp import hdrs, web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
+
+from elbowroom.backend.security import listener
+from elbowroom.backend.security.guard import Guard
+from elbowroom.backend.security.refusal import RefusedError
+from elbowroom.backend.security.tokens import bearer
+from elbowroom.v1.errors import ElbowroomError
+from elbowroom.v1.limits import MAX_HTTP_BODY_BYTES
+
+log = logging.getLogger(__name__)
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
+SMALL_BODY_BYTES = 2**20  # holds the names of 5,000 nodes and a pod
+CONCURRENT_LARGE_BODIES = 4
+LARGE_BODY_SECONDS = 30.0
+
+
+class Access(enum.Enum):
+    PROBE = enum.auto()  # takes nothing
+    SCHEDULER = enum.auto()  # takes no token, as schedulers cannot send one
+    PUBLIC = enum.auto()  # takes no token: /metrics, and the dashboard's shell, which holds no data
+    READER = enum.auto()
+
+
+def access_to(route: str) -> Access:
+    """By the route as it was registered, never by the path that was sent."""
+    if route in ("/healthz", "/readyz"):
+        return Access.PROBE
+    if f"{route}/".startswith(("/extender/", "/volcano/", "/watcher/")):
+        return Access.SCHEDULER
+    if route in ("/", "/metrics") or f"{route}/".startswith("/static/"):
+        return Access.PUBLIC
+    return Access.READER
+
+
+@dataclass(frozen=True, slots=True)
+class HttpServer:
+    address: str
+    _runner: web.AppRunner
+
+    async def stop(self) -> None:
+        await self._runner.cleanup()
+
+
+async def start_http(
+    address: str, routes: Iterable[web.AbstractRouteDef], guard: Guard, ready: Callable[[], bool]
+) -> HttpServer:
+    async def healthz(_request: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_request: web.Request) -> web.Response:
+        return web.Response(text="ok\n") if ready() else web.Response(status=503, text="not ready\n")
+
+    app = web.Application(client_max_size=MAX_HTTP_BODY_BYTES)
+    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), *routes])
+    gate = _Gate(guard, app.router)
+    app.middlewares.append(gate.admit)
+    app.on_response_prepare.append(gate.add_headers)
+    log.addFilter(_is_our_fault)
+    runner = web.AppRunner(app, access_log=None, logger=log, auto_decompress=False, shutdown_timeout=0.5)
+    bound, tls = listener.bind("http", address, guard.options), guard.tls.get("http")
+    await runner.setup()
+    try:
+        await web.SockSite(runner, bound, ssl_context=tls.http_context() if tls else None, backlog=1024).start()
+    except OSError as error:  # another server bound it at the same moment, and listened first
+        bound.close()
+        await runner.cleanup()
+        raise ElbowroomError(f"cannot listen on {address} (--http): {error.strerror}; choose another port") from error
+    return HttpServer(listener.address_of(bound), runner)
+
+
+class _Gate:
+    def __init__(self, guard: Guard, router: web.UrlDispatcher) -> None:
+        self._guard = guard
+        self._needs_certificate = guard.options.http_client_ca is not None
+        self._access = {route: access_to(resource.canonical) for resource in router.resources() for route in resource}
+        self._large_bodies = asyncio.Semaphore(CONCURRENT_LARGE_BODIES)
+
+    @web.middleware
+    async def admit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        access = self._access.get(request.match_info.route)  # None: there is no such route, and the answer says so
+        try:
+            if self._needs_certificate and access is not Access.PROBE and not request.get_extra_info("peercert"):
+                raise RefusedError("no_certificate", "this route takes a client certificate")
+            if access is Access.READER:
+                self._guard.check_reader(bearer(request.headers.get(hdrs.AUTHORIZATION)))
+            length = request.content_length
+            if length is not None and length > MAX_HTTP_BODY_BYTES:
+                raise web.HTTPRequestEntityTooLarge(MAX_HTTP_BODY_BYTES, length)
+            small = not request.body_exists or (length is not None and length <= SMALL_BODY_BYTES)
+            if small or request.method != hdrs.METH_POST or access is None:
+                return await handler(request)
+            return await self._with_large_body(request, handler)
+        except web.HTTPRequestEntityTooLarge:
+            message = f"the body is over {MAX_HTTP_BODY_BYTES >> 20} MiB; set nodeCacheCapable, so that names are sent"
+            return self._refuse(request, RefusedError("limit", message), 413)
+        except RefusedError as refusal:
+            return self._refuse(request, refusal, {"no_certificate": 403, "limit": 408}.get(refusal.reason, 401))
+
+    async def _with_large_body(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """These take turns, which bounds the memory that callers without a token can tie up."""
+        async with self._large_bodies:
+            try:
+                async with asyncio.timeout(LARGE_BODY_SECONDS):
+                    await request.read()
+            except TimeoutError:
+                raise RefusedError("limit", f"the body took over {LARGE_BODY_SECONDS:.0f} s to arrive") from None
+            return await handler(request)
+
+    def _refuse(self, request: web.Request, refusal: RefusedError, status: int) -> web.Response:
+        self._guard.refusals.note("http", request.remote, refusal)
+        headers = {hdrs.WWW_AUTHENTICATE: 'Bearer realm="elbowroom"'} if status == 401 else None
+        return web.Response(status=status, text=f"{refusal}\n", headers=headers)
+
+    async def add_headers(self, request: web.Request, response: web.StreamResponse) -> None:
+        access = self._access.get(request.match_info.route)
+        response.headers[hdrs.SERVER] = "elbowroom"
+        if access is not Access.SCHEDULER or request.method == hdrs.METH_GET:
+            response.headers.update(HEADERS)
+            response.headers.setdefault(hdrs.CACHE_CONTROL, "no-cache" if access is Access.PUBLIC else "no-store")
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp logs a malformed request with the line at fault, which may be the one that holds a token."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, HttpProcessingError | web.RequestPayloadError | ConnectionError)

@@ -1,0 +1,126 @@
+"""Who may report and who may read."""
+
+import time
+from collections.abc import Callable
+from typing import NoReturn, get_args
+
+import lightkube
+from prometheus_client import CollectorRegistry, Gauge
+
+from elbowroom.backend.fleet.cluster import Cluster
+from elbowroom.backend.security.identities import Identities
+from elbowroom.backend.security.options import Port, SecurityOptions
+from elbowroom.backend.security.refusal import Refusals, RefusedError
+from elbowroom.backend.security.review import Binding, Reviewer
+from elbowroom.backend.security.streams import Context, Streams
+from elbowroom.backend.security.tls import Tls
+from elbowroom.backend.security.tokens import Token, TokenFile, bearer
+from elbowroom.backend.sources import Source
+from elbowroom.v1 import limits
+from elbowroom.v1.errors import ElbowroomError
+
+
+class Agent:
+    """A caller that may report."""
+
+    def __init__(self, refusal: Callable[[Source], str | None] = lambda _source: None) -> None:
+        self.refusal = refusal  # why it may not report as that source
+
+
+class Guard:
+    """Reads every file at once, so that a wrong path or key stops the backend before it listens."""
+
+    def __init__(
+        self,
+        options: SecurityOptions,
+        client: lightkube.AsyncClient | None,
+        cluster: Cluster,
+        registry: CollectorRegistry,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.options = options
+        self.refusals = Refusals(registry)
+        self.tls: dict[Port, Tls] = {port: Tls(files) for port in get_args(Port) if (files := options.tls(port))}
+        self._streams = Streams(self.refusals)
+        self._agent_tokens = TokenFile(options.agent_token_file) if options.agent_token_file else None
+        self._read_tokens = TokenFile(options.read_token_file) if options.read_token_file else None
+        if self._agent_tokens and self._read_tokens and self._agent_tokens.overlaps(self._read_tokens):
+            raise ElbowroomError("--agent-token-file and --read-token-file share a token; give each its own")
+        self._reviewer: Reviewer | None = None
+        if options.agent_service_account:
+            if client is None:
+                raise ElbowroomError("--agent-service-account needs an API server; add --in-cluster or --kubeconfig")
+            self._reviewer = Reviewer(client, options.agent_service_account, registry, clock)
+        self._identities = Identities(cluster if self._reviewer else Cluster())
+        expiry = Gauge(
+            "elbowroom_tls_certificate_expiry_timestamp_seconds",
+            "When the certificate that a port serves expires.",
+            ["port"],
+            registry=registry,
+        )
+        for port, tls in self.tls.items():
+            expiry.labels(port).set_function(tls.expires_at)
+
+    async def admit_agent(self, context: Context) -> Agent:
+        """Aborts the call unless it is an agent's, now or when its token lapses. Call it once, in the call's task."""
+        if not (self._agent_tokens or self._reviewer):
+            return Agent()
+        token, peer = _token_of(context), context.peer()
+        try:
+            node = await self._identities.node_of(await self._identify(token))
+            group, limit = (f"node {node}", limits.MAX_STREAMS_PER_NODE) if node else ("agents", None)
+            self._streams.track(context, group, limit, lambda: self._identify(token))
+        except RefusedError as refusal:
+            await self._abort(context, refusal)
+        return Agent() if node is None else Agent(lambda source: self._check_source(node, source, peer))
+
+    async def admit_reader(self, context: Context, streaming: bool) -> None:
+        token = _token_of(context)
+
+        async def check() -> None:
+            self.check_reader(token)
+
+        try:
+            await check()
+            if streaming:
+                self._streams.track(context, "readers", limits.MAX_READ_STREAMS, check)
+        except RefusedError as refusal:
+            await self._abort(context, refusal)
+
+    async def admit_anyone(self, context: Context, streaming: bool) -> None:
+        try:
+            if streaming:
+                self._streams.track(context, "health and reflection", limits.MAX_ANONYMOUS_STREAMS, None)
+        except RefusedError as refusal:
+            await self._abort(context, refusal)
+
+    def check_reader(self, token: Token | None) -> None:
+        if self._read_tokens is None:
+            return
+        if token is None:
+            raise RefusedError("no_token", "reading takes the read token, as 'Authorization: Bearer TOKEN'")
+        if not self._read_tokens.holds(token):
+            raise RefusedError("bad_token", "the token is not the read token")
+
+    async def _identify(self, token: Token | None) -> Binding:
+        if token is None:
+            raise RefusedError("no_token", "reporting takes an agent's token, as 'Authorization: Bearer TOKEN'")
+        if self._agent_tokens and self._agent_tokens.holds(token):
+            return Binding()
+        if self._reviewer is None:
+            raise RefusedError("bad_token", "the token is not an agent token")
+        return await self._reviewer.identify(token)
+
+    def _check_source(self, node: str, source: Source, peer: str) -> str | None:
+        reason = self._identities.refusal(node, source)
+        if reason is not None:
+            self.refusals.note("grpc", peer, RefusedError("wrong_node", reason))
+        return reason
+
+    async def _abort(self, context: Context, refusal: RefusedError) -> NoReturn:
+        self.refusals.note("grpc", context.peer(), refusal)
+        await context.abort(refusal.code, str(refusal))
+
+
+def _token_of(context: Context) -> Token | None:
+    return bearer(next((value for key, value in context.invocation_metadata() or () if key == "authorization"), None))

@@ -1,0 +1,65 @@
+"""What the operator asked for, and whether that is enough for the address that a port listens on."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from elbowroom.v1.errors import ElbowroomError
+
+log = logging.getLogger(__name__)
+
+Port = Literal["grpc", "http"]
+
+
+@dataclass(frozen=True, slots=True)
+class TlsFiles:
+    cert: Path
+    key: Path
+    client_ca: Path | None
+
+
+@dataclass(frozen=True, slots=True)
+class SecurityOptions:
+    """Each field is the flag of that name. The defaults let anybody in, and so allow loopback only."""
+
+    grpc_tls_cert: Path | None = None
+    grpc_tls_key: Path | None = None
+    grpc_client_ca: Path | None = None
+    http_tls_cert: Path | None = None
+    http_tls_key: Path | None = None
+    http_client_ca: Path | None = None
+    agent_service_account: str | None = None  # NAMESPACE/NAME
+    agent_token_file: Path | None = None
+    read_token_file: Path | None = None
+    insecure: bool = False
+
+    def tls(self, port: Port) -> TlsFiles | None:
+        cert, key, client_ca = {
+            "grpc": (self.grpc_tls_cert, self.grpc_tls_key, self.grpc_client_ca),
+            "http": (self.http_tls_cert, self.http_tls_key, self.http_client_ca),
+        }[port]
+        if cert and key:
+            return TlsFiles(cert, key, client_ca)
+        if cert or key or client_ca:
+            raise ElbowroomError(f"TLS on the {port} port needs both --{port}-tls-cert and --{port}-tls-key")
+        return None
+
+    def check_exposure(self, port: Port, address: str) -> None:
+        """Called for a port that listens beyond loopback. Refuses if just anybody could report or read there."""
+        tls = self.tls(port)
+        if tls and tls.client_ca:
+            return
+        needs = []
+        if port == "grpc" and not (self.agent_service_account or self.agent_token_file):
+            needs.append(("report", "--agent-service-account or --agent-token-file"))
+        if not self.read_token_file:
+            needs.append(("read", "--read-token-file"))
+        if needs:
+            risk = f"--{port} {address} lets anybody on the network {' and '.join(verb for verb, _ in needs)}"
+            if not self.insecure:
+                flags = ", and ".join(flag for _, flag in needs)
+                raise ElbowroomError(f"{risk}; set {flags}, or listen on 127.0.0.1, or accept that with --insecure")
+            log.warning("%s, as --insecure allows", risk)
+        elif tls is None:
+            log.warning("--%s %s takes tokens in the clear; set --%s-tls-cert and its key", port, address, port)
