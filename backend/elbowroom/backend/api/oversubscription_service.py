@@ -1,0 +1,46 @@
+"""`OversubscriptionService`: the lender's offers over gRPC."""
+
+import asyncio
+
+import grpc
+import msgspec
+
+from elbowroom.backend.oversubscription.lender import Lender
+from elbowroom.backend.oversubscription.offer import Offer
+from elbowroom.v1 import oversubscription_pb2 as pb
+from elbowroom.v1 import oversubscription_pb2_grpc
+from elbowroom.v1.limits import MAX_NAME_LENGTH, MAX_SYSTEMS
+
+_SLICE = 25  # offers between two turns of the event loop
+
+
+class OversubscriptionService(oversubscription_pb2_grpc.OversubscriptionServiceServicer):
+    def __init__(self, lender: Lender) -> None:
+        self._lender = lender
+
+    def register(self, server: grpc.aio.Server) -> None:
+        oversubscription_pb2_grpc.add_OversubscriptionServiceServicer_to_server(self, server)
+
+    async def GetRecommendations(
+        self,
+        request: pb.GetRecommendationsRequest,
+        context: grpc.aio.ServicerContext[pb.GetRecommendationsRequest, pb.GetRecommendationsResponse],
+    ) -> pb.GetRecommendationsResponse:
+        if len(request.nodes) > MAX_SYSTEMS or any(len(name) > MAX_NAME_LENGTH for name in request.nodes):
+            limits = f"at most {MAX_SYSTEMS} nodes, each in at most {MAX_NAME_LENGTH} characters"
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"name {limits}")
+        response = pb.GetRecommendationsResponse()
+        for count, name in enumerate(request.nodes or sorted(self._lender.fleet.nodes), 1):
+            response.recommendations.append(_message(self._lender.offer(name)))
+            if count % _SLICE == 0:
+                await asyncio.sleep(0)
+        return response
+
+
+def _message(offer: Offer) -> pb.Recommendation:
+    return pb.Recommendation(
+        cpu_millicores=offer.cpu_millicores,
+        memory_bytes=offer.memory_bytes,
+        reason=offer.reason,
+        **msgspec.to_builtins(offer),
+    )

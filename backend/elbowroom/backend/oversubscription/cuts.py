@@ -1,0 +1,132 @@
+"""What is taken off a policy's figure. No cut enters the policy's state, so each ends with its cause."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from elbowroom.backend.fleet.cluster import Cluster, ClusterNode, ClusterPod
+from elbowroom.backend.fleet.demand import Demand
+from elbowroom.backend.fleet.fleet import Fleet
+from elbowroom.backend.fleet.system import System
+from elbowroom.backend.oversubscription.offer import Tally
+from elbowroom.backend.oversubscription.outlook import Outlook, Pair
+from elbowroom.backend.oversubscription.policies.base import HOUR, Policy
+from elbowroom.backend.oversubscription.settings import OversubscriptionSettings
+
+_POD_READINGS_LAST = 300.0  # seconds: pods are read less often than the machine
+
+
+class Stall(msgspec.Struct, frozen=True, gc=False):
+    """The worst share of time that protected work waited, and who waited."""
+
+    cpu: float = 0.0
+    cpu_victim: str = "the node"
+    memory: float = 0.0
+    memory_victim: str = "the node"
+
+
+def pods_are_known(system: System) -> bool:
+    fresh = system.observed_at - system.pods_observed_at <= _POD_READINGS_LAST
+    return fresh and system.pods_unknown is None and bool(system.pods)
+
+
+def why_pod_use_is_unknown(system: System, cluster: Cluster) -> str | None:
+    """Set when pods run on a node whose agent sees none. Borrowers there could not be told from protected pods."""
+    if pods_are_known(system) or not system.is_live:
+        return None
+    looked = system.observed_at if system.pods_unknown else system.pods_observed_at
+    pods = cluster.pods_on(system.name).values()
+    running = sum(pod.started_at is not None and pod.started_at < looked and not pod.terminating for pod in pods)
+    if not running:
+        return None
+    return f"the API lists {running} running, but {system.pods_unknown or 'the agent reports none'}"
+
+
+def protected_stall(system: System, cluster: Cluster) -> Stall:
+    """Borrowers are meant to wait, and a pod's wait for its own CPU limit is nobody else's doing."""
+    pods = cluster.pods_on(system.name)
+    cpu, memory, cpu_victim, memory_victim = 0.0, 0.0, "", ""
+    for uid, reading in system.pods.items():
+        waited = (reading.cpu_pressure or 0.0) - (reading.cpu_throttled or 0.0)
+        starved = reading.memory_pressure or 0.0
+        if waited <= cpu and starved <= memory:
+            continue
+        pod = pods.get(uid)
+        if cluster.watched if pod is None else cluster.is_borrower(pod):  # a pod that the watch lacks has left
+            continue
+        name = f"pod {uid}" if pod is None else f"pod {pod.namespace}/{pod.name}"
+        if waited > cpu:
+            cpu, cpu_victim = waited, name
+        if starved > memory:
+            memory, memory_victim = starved, name
+    return Stall(cpu, cpu_victim, memory, memory_victim)
+
+
+def machine_stall(system: System) -> Stall:
+    """Stands in where pods are not read. With borrowers at work it says nothing about protected pods."""
+    average = system.average
+    if average.cpu_borrowed or average.memory_borrowed:
+        return Stall()
+    return Stall(cpu=average.cpu_pressure or 0.0, memory=average.memory_pressure or 0.0)
+
+
+def cut_reserved(tally: Tally, policy: Policy, node: ClusterNode | None, capacity: Pair) -> None:
+    """The kubelet starts to evict at allocatable, which on a small node can lie below the watermark."""
+    if node is None or node.allocatable is None:
+        return
+    cpu, memory = node.allocatable.cpu_millicores / 1000, node.allocatable.memory_bytes
+    over_cpu = max(0.0, policy.terms[0].watermark * capacity[0] - cpu) if cpu else 0.0
+    over_memory = max(0.0, policy.terms[1].watermark * capacity[1] - memory) if memory else 0.0
+    if over_cpu or over_memory:
+        tally.subtract("reserved", (over_cpu, over_memory), "the node's allocatable is below the watermark")
+
+
+def cut_warm_up(tally: Tally, policy: Policy, outlook: Outlook) -> None:
+    trust = outlook.trust(policy)
+    if trust < 1:
+        detail = f"cut by {1 - trust:.0%} with {outlook.history / HOUR:.1f} of {policy.warm_up / HOUR:.3g} h of history"
+        tally.scale("warm-up", (trust, trust), detail)
+
+
+def cut_unsampled(tally: Tally, cluster: Cluster, unsampled: Sequence[tuple[ClusterPod, Demand]]) -> None:
+    protected = [(pod, demand) for pod, demand in unsampled if not cluster.is_borrower(pod)]
+    if protected:
+        cpu, memory = sum(demand.cpu for _, demand in protected), sum(demand.memory for _, demand in protected)
+        first = protected[0][0]
+        who = f"{first.namespace}/{first.name}" + (f" and {len(protected) - 1} more" if protected[1:] else "")
+        detail = f"{cpu:.2f} CPUs and {memory / 2**30:.1f} GiB kept for {who}, not yet sampled"
+        tally.subtract("new pods", (cpu, memory), detail)
+
+
+def cut_stall(tally: Tally, settings: OversubscriptionSettings, stall: Stall) -> None:
+    """Waiting for CPU cuts the CPU on offer. Waiting for memory cuts both, since any borrower adds to it."""
+    if (left := _ramp(stall.cpu, settings.stall_from, settings.stall_until)) < 1:
+        tally.scale("stall", (left, 1.0), f"{stall.cpu_victim} waits for CPU {stall.cpu:.0%} of the time")
+    if (left := _ramp(stall.memory, settings.stall_from, settings.stall_until)) < 1:
+        tally.scale("stall", (left, left), f"{stall.memory_victim} waits for memory {stall.memory:.0%} of the time")
+
+
+def cut_traffic(tally: Tally, settings: OversubscriptionSettings, fleet: Fleet, system: System) -> None:
+    """Only against a capacity that an operator stated: a guessed one must not cost a node its offer."""
+    facts = fleet.facts(system.name)
+    if facts.bandwidth is None:
+        return
+    host = fleet.find(facts.host_uuid) if facts.host_uuid else None
+    if host is None or system.observed_at - host.observed_at > fleet.stale_after:
+        host = system
+    wanted = () if host is system else facts.host_sockets
+    sockets = [reading for reading in host.socket_averages if not wanted or reading.socket in wanted]
+    # The busiest socket saturates first, and has its even share of the capacity.
+    rates = [(reading.memory_bytes_per_second or 0.0) * len(sockets) for reading in sockets]
+    share = max([*rates, 0.0 if wanted else host.average.memory_bytes_per_second or 0.0]) / facts.bandwidth
+    if (left := _ramp(share, settings.traffic_from, settings.traffic_until)) < 1:
+        estimated = "an estimated " if host.average.memory_traffic_source == "estimated" else ""
+        detail = f"at {estimated}{share:.0%} of the stated {facts.bandwidth / 1e9:g} GB/s"
+        tally.scale("memory traffic", (left, left), detail)
+
+
+def _ramp(value: float, start: float, end: float) -> float:
+    """1 up to `start`, falling to 0 at `end`."""
+    if value <= start:
+        return 1.0
+    return 0.0 if value >= end else (end - value) / (end - start)

@@ -1,0 +1,202 @@
+"""Follows the fleet's samples, steps each node's policy, and serves offers from memory."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from elbowroom.backend.fleet.cluster import ClusterPod
+from elbowroom.backend.fleet.demand import Demand
+from elbowroom.backend.fleet.fleet import Fleet
+from elbowroom.backend.fleet.system import System
+from elbowroom.backend.leadership import Leadership
+from elbowroom.backend.oversubscription import cuts
+from elbowroom.backend.oversubscription.offer import Offer, Tally
+from elbowroom.backend.oversubscription.outlook import Outlook, Pair, Period, decode_state, encode_state, protected_use
+from elbowroom.backend.oversubscription.policies.base import Policy
+from elbowroom.backend.oversubscription.pressure import Pressure
+from elbowroom.backend.oversubscription.settings import OversubscriptionSettings
+from elbowroom.backend.readings import Reading, Sample
+
+_NOTHING = (0.0, 0.0)
+
+
+class Unsampled(Protocol):
+    def unsampled(self, node: str) -> Sequence[tuple[ClusterPod, Demand]]: ...
+
+
+class _Account:
+    __slots__ = ("outlook", "period", "pressure", "stall", "stall_at")
+
+    def __init__(self, outlook: Outlook) -> None:
+        self.outlook = outlook
+        self.period = Period()
+        self.pressure = Pressure()
+        self.stall, self.stall_at = cuts.Stall(), -math.inf
+
+
+class Lender:
+    def __init__(
+        self,
+        fleet: Fleet,
+        placements: Unsampled,
+        settings: Callable[[], OversubscriptionSettings],
+        leadership: Leadership,
+        clock: Callable[[], float],
+    ) -> None:
+        self.fleet = fleet
+        self.settings = settings
+        self.unsaved: set[System] = set()  # whose state changed since the keeper last took it
+        self._placements = placements
+        self._leadership = leadership
+        self._clock = clock
+        self._accounts: dict[System, _Account] = {}
+        fleet.sample_listeners.append(self._observe)
+        fleet.forget_listeners.append(self._forget)
+
+    def policy(self, node: str) -> Policy:
+        known = self.fleet.cluster.nodes.get(node)
+        return self.settings().policy_for(known.labels if known else {})
+
+    def pressure(self, system: System) -> Pressure:
+        account = self._accounts.get(system)
+        return account.pressure if account else Pressure()
+
+    def offer(self, node: str) -> Offer:
+        """What a node, given by name or by system UUID, can lend now."""
+        system, now = self.fleet.find(node), self._clock()
+        name = system.name if system else node
+        policy, state = self.policy(name), self.fleet.state(system, now)
+        cpu, memory = policy.terms
+        if system is None or state == "unknown":
+            steps = Tally("unknown", _NOTHING, "no agent has reported for this node").steps
+            return Offer(name, policy.name, cpu.watermark, memory.watermark, state, tuple(steps))
+        age, account, use = now - system.observed_at, self._accounts.get(system), protected_use(system.average)
+        inputs: dict[str, float] = {}
+        stepped = False
+        if state == "stale":
+            tally = Tally("stale", _NOTHING, f"the last sample is {age:.0f} s old")
+        elif not system.source.is_node:
+            tally = Tally("not a node", _NOTHING, "a hypervisor lends nothing itself")
+        elif not policy.enabled:
+            tally = Tally("disabled", _NOTHING, "the settings leave this node out")
+        elif account is None or use is None:
+            tally = Tally("not measured", _NOTHING, "its samples lack CPU or memory use, or their capacity")
+        else:
+            capacity, outlook = _capacity(system.average), account.outlook
+            if not outlook.fits(policy, capacity, now):
+                outlook = Outlook.begin(policy, capacity)
+            stepped = outlook.offers is not None
+            tally = _forecast(policy, outlook, now, use, capacity)
+            self._cut(tally, system, account, policy, outlook)
+            inputs = _inputs(policy, outlook, system.average, use)
+        steps, origin = tally.steps, system.source.origin
+        return Offer(
+            name,
+            policy.name,
+            cpu.watermark,
+            memory.watermark,
+            state,
+            tuple(steps),
+            system.uuid,
+            origin,
+            age,
+            stepped,
+            inputs,
+        )
+
+    def state_of(self, system: System) -> bytes | None:
+        account = self._accounts.get(system)
+        return encode_state(account.outlook, account.pressure.pressed) if account else None
+
+    def adopt(self, system: System, state: bytes) -> None:
+        """Takes a saved state, unless the one in memory knows more."""
+        decoded = decode_state(state)
+        if decoded is None:
+            return
+        (saved, pressed), account = decoded, self._accounts.get(system)
+        if account is None:
+            account = self._accounts[system] = _Account(saved)
+        own = account.outlook
+        if own.offers is None:
+            account.pressure.pressed = pressed if any(pressed) else account.pressure.pressed
+        alike = saved.policy == own.policy and saved.capacity == own.capacity
+        if saved.history > own.history if alike else saved.stepped_at > own.stepped_at:
+            account.outlook, account.period = saved, Period()
+
+    def _cut(self, tally: Tally, system: System, account: _Account, policy: Policy, outlook: Outlook) -> None:
+        cluster, settings = self.fleet.cluster, self.settings()
+        cuts.cut_reserved(tally, policy, cluster.nodes.get(system.name), _capacity(system.average))
+        cuts.cut_warm_up(tally, policy, outlook)
+        cuts.cut_unsampled(tally, cluster, self._placements.unsampled(system.name))
+        known = cuts.pods_are_known(system)
+        if known and account.stall_at != system.pods_observed_at:
+            account.stall, account.stall_at = cuts.protected_stall(system, cluster), system.pods_observed_at
+        cuts.cut_stall(tally, settings, account.stall if known else cuts.machine_stall(system))
+        cuts.cut_traffic(tally, settings, self.fleet, system)
+        if not known and (cause := cuts.why_pod_use_is_unknown(system, cluster)):
+            tally.scale("pod usage unknown", _NOTHING, cause)
+        for terms, pressed in zip(policy.terms, account.pressure.pressed, strict=True):
+            if pressed:
+                detail = f"total {terms.resource} use passed {terms.watermark:.0%}, and is not yet under"
+                tally.scale("pressure", _NOTHING, f"{detail} {terms.recovery:.0%}")
+
+    def _observe(self, system: System, sample: Sample) -> None:
+        if not system.source.is_node:
+            return
+        reading, account, policy = sample.machine, self._accounts.get(system), self.policy(system.name)
+        use, capacity = protected_use(reading), _capacity(reading)
+        if account is None:
+            if use is None:
+                return
+            account = self._accounts[system] = _Account(Outlook.begin(policy, capacity))
+        # A trace's history passes through one replica only, which therefore steps it, leader or not.
+        in_charge = self._leadership.leading or not system.is_live
+        if account.pressure.observe(policy, sample, system.average, self.fleet.stale_after) and in_charge:
+            self.unsaved.add(system)
+        if use is None or sample.observed_at <= account.outlook.stepped_at or self._in_the_dark(system, reading):
+            return
+        if not account.outlook.fits(policy, capacity, sample.observed_at):
+            account.outlook, account.period = Outlook.begin(policy, capacity), Period()
+        period = account.period.add(sample.observed_at, sample.duration, use, policy.terms[0].step)
+        if period is not None and in_charge:
+            account.outlook.step(policy, sample.observed_at, *period)
+            self.unsaved.add(system)
+
+    def _in_the_dark(self, system: System, reading: Reading) -> bool:
+        """Whether learning from this sample could take borrowers for protected pods, or pick the wrong policy."""
+        cluster = self.fleet.cluster
+        if not cluster.watched or not system.is_live:
+            return False
+        if system.name not in cluster.nodes:
+            return not cluster.synced
+        if reading.cpu_borrowed is not None and reading.memory_borrowed is not None:
+            return False
+        return not cluster.synced or any(map(cluster.is_borrower, cluster.pods_on(system.name).values()))
+
+    def _forget(self, system: System) -> None:
+        self._accounts.pop(system, None)
+        self.unsaved.discard(system)
+
+
+def _capacity(reading: Reading) -> Pair:
+    return reading.cpu_capacity or 0.0, reading.memory_capacity or 0.0
+
+
+def _forecast(policy: Policy, outlook: Outlook, now: float, use: Pair, capacity: Pair) -> Tally:
+    cpu, memory = outlook.serve(policy, now, use)
+    detail = f"protected use is {use[0]:.0%} of CPU and {use[1]:.0%} of memory"
+    if outlook.offers is None:
+        detail += ", provisional until the first step"
+    return Tally(policy.name, (cpu * capacity[0], memory * capacity[1]), detail)
+
+
+def _inputs(policy: Policy, outlook: Outlook, average: Reading, use: Pair) -> dict[str, float]:
+    inputs = {"history_seconds": outlook.history, "risk": policy.terms[0].risk}
+    for name in ("cpu_capacity", "cpu_used", "cpu_borrowed", "memory_capacity", "memory_used", "memory_borrowed"):
+        if (value := getattr(average, name)) is not None:
+            inputs[name] = value
+    for terms, forecast, share in zip(policy.terms, outlook.forecasts, use, strict=True):
+        inputs[f"{terms.resource}_protected_share"] = share
+        for name, value in forecast.inputs(terms).items():
+            inputs[f"{terms.resource}_{name}"] = value
+    return inputs

@@ -1,0 +1,35 @@
+"""The watermark, less the highest protected use of the last 24 hours and 5% on top of that."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import msgspec
+
+from elbowroom.backend.oversubscription.policies.base import DAY, Forecast, Policy, Terms
+
+
+class RollingMaxForecast(Forecast):
+    # Only the steps that no later one has topped, so the first is the maximum.
+    peaks: list[tuple[float, float]] = msgspec.field(default_factory=list)  # (time, use)
+
+    def step(self, terms: Terms, time: float, use: float) -> float:
+        peaks = self.peaks
+        while peaks and peaks[-1][1] <= use:
+            peaks.pop()
+        peaks.append((time, use))
+        while peaks[0][0] <= time - DAY:
+            del peaks[0]
+        return self.peek(terms, time, use)
+
+    def peek(self, terms: Terms, time: float, use: float) -> float:
+        highest = max(use, self.peaks[0][1]) if self.peaks else use
+        return max(0.0, terms.watermark - highest * (1 + terms.parameters["margin"]))
+
+    def inputs(self, terms: Terms) -> dict[str, float]:
+        return {"day_peak": self.peaks[0][1]} if self.peaks else {}
+
+
+class RollingMax(Policy, frozen=True):
+    forecast = RollingMaxForecast
+    summary = "the watermark, less the day's highest protected use and a margin"
+    default_parameters: ClassVar[Mapping[str, float]] = {"margin": 0.05}

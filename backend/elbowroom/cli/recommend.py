@@ -1,0 +1,69 @@
+"""`elbowroom recommend`: what each node can lend."""
+
+import click
+from rich.table import Table
+from rich.text import Text
+
+from elbowroom.cli import output
+from elbowroom.cli.client import TIMEOUT_SECONDS, connect
+from elbowroom.cli.options import endpoint_options, json_option
+from elbowroom.v1.endpoint import Endpoint
+from elbowroom.v1.oversubscription_pb2 import GetRecommendationsRequest, Recommendation
+from elbowroom.v1.oversubscription_pb2_grpc import OversubscriptionServiceStub
+
+
+@click.command()
+@click.argument("nodes", nargs=-1, metavar="[NODE]...")
+@endpoint_options
+@json_option
+def command(nodes: tuple[str, ...], endpoint: Endpoint, as_json: bool) -> None:
+    """Show how much CPU and memory each node can lend for the next hour, and why.
+
+    A NODE is a name or a system UUID. 'elbowroom explain NODE' shows an offer's every step.
+    """
+    with connect(endpoint) as channel:
+        response = OversubscriptionServiceStub(channel).GetRecommendations(
+            GetRecommendationsRequest(nodes=nodes), metadata=endpoint.metadata(), timeout=TIMEOUT_SECONDS
+        )
+    offers = list(response.recommendations)
+    if as_json:
+        output.show_json([output.as_dict(offer) for offer in offers])
+    elif not offers:
+        output.show("No node has reported yet: start an agent, or replay a trace.")
+    else:
+        rows = [
+            (_name(offer), f"{offer.cpu_millicores}m", output.size(offer.memory_bytes), offer.reason)
+            for offer in offers
+        ]
+        output.show(output.table(["Node", ">CPU", ">Memory", "Reason"], rows))
+
+
+def offer_details(offer: Recommendation) -> list[Table | Text]:
+    """One offer, step by step and with its inputs."""
+    title = f"Offer: {offer.cpu_millicores}m of CPU and {output.size(offer.memory_bytes)} of memory"
+    steps = [(s.name, f"{s.cpu_millicores}m", output.size(s.memory_bytes), s.detail) for s in offer.steps]
+    parts: list[Table | Text] = [output.plain(title, "bold"), output.table(["Step", ">CPU", ">Memory", "Why"], steps)]
+    if offer.inputs:
+        inputs = dict(offer.inputs) | {"cpu_watermark": offer.cpu_watermark, "memory_watermark": offer.memory_watermark}
+        figures = sorted(name.removeprefix("cpu_") for name in inputs if name.startswith("cpu_"))
+        rows = [
+            (name.replace("_", " "), *(_input(resource, name, inputs) for resource in ("cpu", "memory")))
+            for name in figures
+        ]
+        history = output.age(inputs.get("history_seconds"))
+        parts.append(output.table(["Input", ">CPU", ">Memory"], rows))
+        parts.append(
+            output.plain(f"Policy {offer.policy}, {history} of history, last sample {output.age(offer.age)} ago.")
+        )
+    return parts
+
+
+def _name(offer: Recommendation) -> str:
+    return offer.node if offer.origin in ("", "live") else f"{offer.node} ({offer.origin})"
+
+
+def _input(resource: str, name: str, inputs: dict[str, float]) -> str:
+    value = inputs.get(f"{resource}_{name}")
+    if name in ("capacity", "used", "borrowed"):
+        return output.number(value) if resource == "cpu" else output.size(value)
+    return output.number(value) if name == "caution" else output.percent(value)
