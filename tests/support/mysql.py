@@ -1,0 +1,122 @@
+"""Real MySQL servers on loopback, and plain SQL against either store."""
+
+import itertools
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pymysql
+import pytest
+import sqlalchemy
+
+from tests.support.processes import Process, free_port, wait_for
+from tests.support.tools import tool
+
+PASSWORD = "s3cret-for-tests"
+_OPTIONS = [
+    "--no-defaults",
+    "--user=root",  # ignored unless the tests run as root
+    "--bind-address=127.0.0.1",
+    "--mysqlx=OFF",
+    "--secure-file-priv=NULL",
+]
+
+
+def sql(url, statement, **parameters):
+    """Runs one statement with :named parameters, commits, and gives its rows."""
+    url = re.sub("^mysql:", "mysql+pymysql:", url)
+    options = {"read_timeout": 60} if url.startswith("mysql") else {"timeout": 60}
+    with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool, connect_args=options).begin() as connection:
+        result = connection.execute(sqlalchemy.text(statement), parameters)
+        return result.all() if result.returns_rows else []
+
+
+class MysqlServer:
+    """`with MysqlServer(*options) as server`. It can be killed, frozen, and started again on the same port and data.
+
+    Its zone is not UTC, so that any test would notice a time that depended on it.
+    """
+
+    def __init__(self, *options):
+        self.program, self.options, self.port = tool("mysqld"), options, free_port()
+        self.process = None
+        self._names = itertools.count()
+
+    def __enter__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="mysql-"))  # short, as a socket's path must be
+        try:
+            command = [self.program, *_OPTIONS, f"--datadir={self.folder}/data", "--initialize-insecure"]
+            subprocess.run(command, check=True, capture_output=True)
+            self.start()
+            # Left out of the binary log, so that servers made alike can form a group.
+            self.admin("SET sql_log_bin = 0", f"CREATE USER elbowroom IDENTIFIED BY '{PASSWORD}'")
+            self.admin("SET sql_log_bin = 0", "GRANT ALL ON `elbowroom%`.* TO elbowroom")
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        if self.process:
+            self.process.kill()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        places = [f"--datadir={self.folder}/data", f"--socket={self.folder}/socket", f"--port={self.port}"]
+        command = [self.program, *_OPTIONS, *places, "--default-time-zone=+08:00", *self.options]
+        self.process = Process(command, self.folder / "log")
+        wait_for(lambda: self.process.assert_running() or self.admin("SELECT 1"), "MySQL", 120, pymysql.MySQLError)
+
+    def stop(self):
+        self.process.terminate(timeout=120)
+
+    def kill(self):
+        self.process.kill()
+
+    def freeze(self):
+        self.process.freeze()
+
+    def thaw(self):
+        self.process.thaw()
+
+    def admin(self, *statements):
+        """Runs statements as root in one session, and gives the last one's rows."""
+        options = {"user": "root", "autocommit": True, "read_timeout": 120, "ssl_disabled": True}
+        with pymysql.connect(host="127.0.0.1", port=self.port, **options) as connection, connection.cursor() as cursor:
+            for statement in statements:
+                cursor.execute(statement)
+            return list(cursor.fetchall())
+
+    def new_database(self):
+        """The URL of an empty database."""
+        name = f"elbowroom{next(self._names)}"
+        self.admin(f"CREATE DATABASE {name}")
+        return f"mysql+pymysql://elbowroom:{PASSWORD}@127.0.0.1:{self.port}/{name}"
+
+
+@pytest.fixture(scope="session")
+def shared_mysql():
+    """Never crashed, and so excused from waiting for the disk."""
+    quick = ["--skip-log-bin", "--innodb-flush-log-at-trx-commit=0", "--innodb-doublewrite=OFF"]
+    with MysqlServer(*quick, "--performance-schema=OFF", "--innodb-file-per-table=OFF") as server:
+        yield server
+
+
+@pytest.fixture
+def mysql_url(shared_mysql):
+    return shared_mysql.new_database()
+
+
+@pytest.fixture
+def own_mysql():
+    """A server to kill, freeze or restart, whose `url` is an empty database."""
+    with MysqlServer("--performance-schema=OFF") as server:
+        server.url = server.new_database()
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "mysql"])
+def database_url(request, tmp_path):
+    return request.getfixturevalue("mysql_url") if request.param == "mysql" else f"sqlite:///{tmp_path}/elbowroom.db"

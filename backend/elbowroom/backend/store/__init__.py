@@ -1,1 +1,1 @@
-"""The database: schema, migrations and queries, the same on MySQL and SQLite."""
+"""The database. `Database.run` gives a transaction, and the other modules are plain functions that take one."""

@@ -1,0 +1,78 @@
+"""Many rows in few statements. Rows are tuples in the table's column order, with times already as text.
+
+This goes round SQLAlchemy's work on each row, which would be most of the cost of storing a sample.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any, TypeVar
+
+import msgspec
+from sqlalchemy import Connection, Table
+
+T = TypeVar("T")
+Rows = Sequence[tuple[Any, ...]]
+
+MAX_INTEGER = 2**63 - 1
+
+_PLAIN_ROWS = 2000  # a statement, to keep the GIL for under a millisecond at a time
+_SQLITE_ROWS = 64  # sqlite3 gives the GIL up at each statement, and then waits to get it back
+_JSON_TO_SQL = bytes.maketrans(b'[]"', b"()'")
+
+
+def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def json_text(value: object) -> str:
+    """With null for NaN and infinity, which MySQL would refuse."""
+    return msgspec.json.encode(value).decode()
+
+
+def insert_new(connection: Connection, table: Table, rows: Rows) -> None:
+    """Skips the rows whose key is there already."""
+    verb = "INSERT IGNORE" if connection.dialect.name == "mysql" else "INSERT OR IGNORE"
+    _execute(connection, verb, table, rows, "")
+
+
+def insert_new_plain(connection: Connection, table: Table, rows: Rows) -> None:
+    """`insert_new`, many times faster, for rows whose only text is times and fixed words: NOTHING IS ESCAPED.
+
+    A JSON array of arrays is a VALUES list but for its brackets, and has null for NaN.
+    """
+    if connection.dialect.name != "mysql":
+        insert_new(connection, table, rows)
+        return
+    for chunk in chunks(rows, _PLAIN_ROWS):
+        values = msgspec.json.encode(chunk).translate(_JSON_TO_SQL)[1:-1].decode()
+        connection.exec_driver_sql(f"INSERT IGNORE INTO {_heading(table)} VALUES {values}")
+
+
+def upsert(connection: Connection, table: Table, rows: Rows, unless_older: str | None = None) -> None:
+    """Replaces rows by key. `unless_older` names the table's last column, which then never goes back."""
+    names = [f"`{column.name}`" for column in table.columns if not column.primary_key]
+    newer = unless_older and f"excluded.{unless_older} >= {table.name}.{unless_older}"
+    if connection.dialect.name == "mysql":
+        # Each assignment sees those before it, which is why the column that decides must come last.
+        values = [f"IF({newer}, excluded.{n}, {table.name}.{n})" if newer else f"excluded.{n}" for n in names]
+        tail = "AS excluded ON DUPLICATE KEY UPDATE " + ", ".join(map("{} = {}".format, names, values))
+    else:
+        tail = "ON CONFLICT DO UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in names)
+        tail += f" WHERE {newer}" if newer else ""
+    _execute(connection, "INSERT", table, rows, tail)
+
+
+def _heading(table: Table) -> str:
+    return f"{table.name} ({', '.join(f'`{column.name}`' for column in table.columns)})"
+
+
+def _execute(connection: Connection, verb: str, table: Table, rows: Rows, tail: str) -> None:
+    if not rows:
+        return
+    head = f"{verb} INTO {_heading(table)} VALUES"
+    if connection.dialect.name == "mysql":
+        connection.exec_driver_sql(f"{head} ({', '.join(['%s'] * len(table.columns))}) {tail}", list(rows))
+        return
+    marks = f"({','.join('?' * len(table.columns))})"
+    for chunk in chunks(rows, _SQLITE_ROWS):
+        connection.exec_driver_sql(f"{head} {','.join([marks] * len(chunk))} {tail}", tuple(chain.from_iterable(chunk)))

@@ -1,0 +1,142 @@
+"""Reading the past, for charts and exports. All ranges are on the backend's clock, and leave out their end."""
+
+import functools
+import math
+from collections import defaultdict
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, Select, Table, and_, bindparam, exists, literal_column, or_, select
+
+from elbowroom.backend.readings import SIGNALS, Reading, Sample
+from elbowroom.backend.store import summary
+from elbowroom.backend.store.columns import Floor
+from elbowroom.backend.store.schema import ROLLUP_SECONDS, samples, samples_5m, socket_samples, socket_samples_5m
+
+_WIDTH = len(SIGNALS) + 1  # a reading's columns: its numbers and the source of its traffic
+
+
+class Bucket(msgspec.Struct, frozen=True, gc=False):
+    time: float  # its start
+    mean: Reading
+    peak: Reading
+    sockets: tuple[Reading, ...]  # means
+    step: int  # its length in seconds
+    duration: float  # the seconds of it that were measured
+
+
+def read(connection: Connection, system_id: int, start: float, end: float, step: float) -> list[Bucket]:
+    """The buckets in which something was measured, oldest first, aligned to multiples of the step.
+
+    The step is rounded up to whole seconds, and to whole roll-ups if it is that long or raw samples have expired.
+    """
+    seconds = max(1, math.ceil(step))
+    sealed = select(samples_5m.c.time).where(samples_5m.c.system_id == system_id, samples_5m.c.sealed)
+    sealed = sealed.where(samples_5m.c.time > start - ROLLUP_SECONDS, samples_5m.c.time < end)
+    if seconds >= ROLLUP_SECONDS or connection.scalar(sealed.limit(1)) is not None:
+        seconds = math.ceil(seconds / ROLLUP_SECONDS) * ROLLUP_SECONDS
+    start = start // seconds * seconds if math.isfinite(start) else start
+    split = start if seconds % ROLLUP_SECONDS else _rolled_until(connection, system_id, start, end)
+    bounds = {"system_id": system_id, "start": start, "split": split, "end": end}
+    sockets = defaultdict(list)
+    for _, time, socket, _, _, *values in connection.execute(_query(socket_samples_5m, seconds), bounds):
+        sockets[time].append(_reading(*values, socket))
+    return [
+        Bucket(time, _reading(*values[:_WIDTH]), _peak(values), tuple(sockets[time]), seconds, duration)
+        for _, time, _, duration, *values in connection.execute(_query(samples_5m, seconds), bounds)
+    ]
+
+
+def export(
+    connection: Connection,
+    system_id: int,
+    start: float,
+    end: float,
+    after: int | None,
+    limit: int,
+    rollups: bool = False,
+) -> list[Sample]:
+    """A page of samples by `time_us`. `after` is the last page's last `time_us`, and an empty page is the end.
+
+    With `rollups`, each sample is the mean of a five-minute bucket, and is timed at the bucket's end.
+    """
+    if rollups:
+        return _means(connection, system_id, start if after is None else after / 1e6, end, limit)
+    within = [samples.c.system_id == system_id, samples.c.observed_at >= start, samples.c.observed_at < end]
+    if after is not None:
+        within.append(samples.c.time > after)
+    rows = connection.execute(select(samples).where(*within).order_by(samples.c.time).limit(limit)).all()
+    if not rows:
+        return []
+    query = select(socket_samples).where(
+        socket_samples.c.system_id == system_id, socket_samples.c.time.between(rows[0].time, rows[-1].time)
+    )
+    sockets = defaultdict(list)
+    for _, time, socket, *values in connection.execute(query.order_by(socket_samples.c.time, socket_samples.c.socket)):
+        sockets[time].append(_reading(*values, socket))
+    return [
+        Sample(time, observed_at, duration, _reading(*values), tuple(sockets[time]))
+        for _, time, observed_at, duration, *values in rows
+    ]
+
+
+def _means(connection: Connection, system_id: int, start: float, end: float, limit: int) -> list[Sample]:
+    start = start // ROLLUP_SECONDS * ROLLUP_SECONDS if math.isfinite(start) else start
+    firsts = [
+        connection.scalar(select(time).where(owner == system_id, time >= start, time < end).order_by(time).limit(1))
+        for owner, time in ((samples.c.system_id, samples.c.observed_at), (samples_5m.c.system_id, samples_5m.c.time))
+    ]
+    if firsts == [None, None]:
+        return []
+    start = min(first for first in firsts if first is not None) // ROLLUP_SECONDS * ROLLUP_SECONDS
+    page = []
+    for bucket in read(connection, system_id, start, min(end, start + limit * ROLLUP_SECONDS), ROLLUP_SECONDS):
+        ended = bucket.time + ROLLUP_SECONDS
+        page.append(
+            Sample(round(ended * 1e6), ended, min(bucket.duration, ROLLUP_SECONDS), bucket.mean, bucket.sockets)
+        )
+    return page
+
+
+def _rolled_until(connection: Connection, system_id: int, start: float, end: float) -> float:
+    """The start of the first bucket that has samples and no roll-up yet."""
+    bucket = Floor(samples.c.observed_at, literal_column(str(ROLLUP_SECONDS)))
+    query = select(bucket).where(
+        samples.c.system_id == system_id,
+        samples.c.observed_at >= start,
+        samples.c.observed_at < end,
+        ~exists().where(samples_5m.c.system_id == system_id, samples_5m.c.time == bucket),
+    )
+    first: float | None = connection.scalar(query.order_by(samples.c.observed_at).limit(1))
+    return end if first is None else first
+
+
+@functools.lru_cache(maxsize=32)
+def _query(rollups: Table, step: int) -> Select[Any]:
+    """Roll-ups before the split and raw samples after it. A sealed roll-up always counts: its samples are gone."""
+    rolled, raw = rollups.c, samples.c
+    query = summary.summarise(
+        step,
+        summary.rolled(
+            rollups,
+            rolled.system_id == bindparam("system_id"),
+            and_(rolled.time >= bindparam("start"), rolled.time < bindparam("end")),
+            or_(rolled.time < bindparam("split"), rolled.sealed),
+        ),
+        summary.raw(
+            rollups,
+            raw.system_id == bindparam("system_id"),
+            and_(raw.observed_at >= bindparam("split"), raw.observed_at < bindparam("end")),
+        ),
+    )
+    if rollups is samples_5m:
+        return query.order_by("bucket")
+    return query.with_only_columns(*query.selected_columns.values()[: -len(SIGNALS)]).order_by("bucket", "socket")
+
+
+def _reading(*values: Any) -> Reading:
+    return Reading(*values)
+
+
+def _peak(values: list[Any]) -> Reading:
+    return _reading(*values[_WIDTH:], values[_WIDTH - 1])

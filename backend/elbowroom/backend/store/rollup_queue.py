@@ -1,0 +1,59 @@
+"""Which roll-ups are out of date.
+
+A transaction that stores samples also appends a row that names their buckets. So a sample reaches its roll-up however
+late it comes or commits, and as nobody updates a row, ingest never waits for a lock here.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import msgspec
+from sqlalchemy import Connection, delete, select
+
+from elbowroom.backend.readings import Sample
+from elbowroom.backend.store import bulk
+from elbowroom.backend.store.columns import text_of_seconds
+from elbowroom.backend.store.schema import ROLLUP_SECONDS, rollup_queue
+
+Buckets = dict[int, set[int]]  # a bucket's start, and the ids of the systems that have new samples in it
+
+_SETTLE_SECONDS = 10  # for a bucket's last samples to arrive, so that most buckets are computed once
+_PAGE = 1000
+_MAX_ROWS = 20 * _PAGE  # five minutes of commits by several replicas
+_MAX_PAIRS = 100_000
+
+
+def bucket_of(observed_at: float) -> int:
+    return int(round(observed_at * 1e6) // (ROLLUP_SECONDS * 10**6)) * ROLLUP_SECONDS
+
+
+def add(connection: Connection, rows: Sequence[tuple[int, Sample]], now: float) -> None:
+    buckets: Buckets = defaultdict(set)
+    for system_id, sample in rows:
+        buckets[bucket_of(sample.observed_at)].add(system_id)
+    by_due: dict[float, Buckets] = defaultdict(dict)
+    for start, system_ids in buckets.items():
+        by_due[max(start + ROLLUP_SECONDS + _SETTLE_SECONDS, now)][start] = system_ids
+    entries = [(None, text_of_seconds(due), msgspec.msgpack.encode(work)) for due, work in by_due.items()]
+    bulk.insert_new(connection, rollup_queue, entries)
+
+
+def due(connection: Connection, now: float) -> tuple[list[int], Buckets]:
+    """The entries whose buckets have ended, and those buckets merged."""
+    ids: list[int] = []
+    buckets: Buckets = defaultdict(set)
+    query = select(rollup_queue.c.id, rollup_queue.c.buckets).where(rollup_queue.c.due_at <= now)
+    while len(ids) < _MAX_ROWS and sum(map(len, buckets.values())) < _MAX_PAIRS:
+        page = query.where(rollup_queue.c.id > (ids[-1] if ids else 0)).order_by(rollup_queue.c.id).limit(_PAGE)
+        rows = connection.execute(page).all()
+        for entry, encoded in rows:
+            ids.append(entry)
+            for start, system_ids in msgspec.msgpack.decode(encoded).items():
+                buckets[start].update(system_ids)
+        if len(rows) < _PAGE:
+            break
+    return ids, buckets
+
+
+def remove(connection: Connection, ids: Sequence[int]) -> None:
+    connection.execute(delete(rollup_queue).where(rollup_queue.c.id.in_(ids)))

@@ -1,0 +1,230 @@
+"""The tables as they are today. docs/sql.md describes them, and a test holds the migrations to them.
+
+There are no foreign keys: they would cost a look-up a row, and a departing system's rows are deleted in paced chunks.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, String, Table, Text
+
+from elbowroom.backend.readings import POD_SIGNALS, SIGNALS
+from elbowroom.backend.store.columns import BLOB, SERIAL, Micros, Seconds
+from elbowroom.v1.limits import MAX_NAME_LENGTH
+
+ROLLUP_SECONDS = 300
+MAX_WORKLOAD_LENGTH = 640  # a namespace, a kind and a name
+PEAKS = {name: f"{name}_peak" for name in SIGNALS}
+
+metadata = MetaData()
+_NAME = String(MAX_NAME_LENGTH)
+_WORKLOAD = String(MAX_WORKLOAD_LENGTH)
+_WORD = String(64)
+
+
+def _key(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _required(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _numbers(names: Iterable[str]) -> list[Column[Any]]:
+    return [Column(name, Double) for name in names]
+
+
+def _reading(names: Iterable[str]) -> list[Column[Any]]:
+    return [*_numbers(names), Column("memory_traffic_source", String(9))]
+
+
+def _rollup(name: str, *keys: Column[Any]) -> Table:
+    return Table(
+        name,
+        metadata,
+        _key("system_id", Integer),
+        _key("time", Seconds),
+        *keys,
+        _required("sealed", Boolean),
+        _required("sample_count", Integer),
+        _required("duration", Double),
+        *_reading(SIGNALS),
+        *_numbers(PEAKS.values()),
+        Index(f"{name}_by_time", "time"),
+    )
+
+
+systems = Table(
+    "systems",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _required("uuid", _WORD),
+    _required("claimed_uuid", _WORD),
+    _required("name", _NAME),
+    _required("is_node", Boolean),
+    _required("origin", _WORD),
+    _required("identity_source", Text),
+    _required("agent_version", Text),
+    Column("num_sockets", BigInteger),
+    Column("num_cores", BigInteger),
+    Column("num_logical_cpus", BigInteger),
+    Column("num_numa_nodes", BigInteger),
+    Column("num_l3_instances", BigInteger),
+    Column("threads_per_core", BigInteger),
+    Column("l3_bytes", BigInteger),
+    Column("memory_bytes", BigInteger),
+    Column("cpu_model", Text),
+    _required("core_types", JSON),
+    _required("capabilities", JSON),
+    _required("first_seen", Seconds),
+    _required("updated_at", Seconds),
+    Column("departed_at", Seconds),
+    Index("systems_by_uuid", "uuid", unique=True),
+    Index("systems_by_claim", "name", "claimed_uuid", unique=True),
+    Index("systems_by_update", "updated_at"),
+)
+
+nodes = Table("nodes", metadata, _key("name", _NAME), _required("system_id", Integer))
+
+samples = Table(
+    "samples",
+    metadata,
+    _key("system_id", Integer),
+    _key("time", Micros),
+    _required("observed_at", Seconds),
+    _required("duration", Double),
+    *_reading(SIGNALS),
+    Index("samples_by_observation", "system_id", "observed_at"),
+)
+
+socket_samples = Table(
+    "socket_samples",
+    metadata,
+    _key("system_id", Integer),
+    _key("time", Micros),
+    _key("socket", Integer),
+    *_reading(SIGNALS),
+)
+
+samples_5m = _rollup("samples_5m")
+socket_samples_5m = _rollup("socket_samples_5m", _key("socket", Integer))
+
+pod_samples = Table(
+    "pod_samples",
+    metadata,
+    _key("system_id", Integer),
+    _key("time", Micros),
+    _key("uid", _NAME),
+    _required("observed_at", Seconds),
+    _required("duration", Double),
+    Column("namespace", _NAME),
+    Column("name", _NAME),
+    Column("workload", _WORKLOAD),
+    Column("borrower", Boolean),
+    *_reading(POD_SIGNALS),
+    Index("pod_samples_by_observation", "observed_at"),
+)
+
+workloads = Table(
+    "workloads",
+    metadata,
+    _key("name", _WORKLOAD),
+    _required("updated_at", Seconds),
+    _required("observations", BigInteger),
+    *_numbers(f"{resource}_{level}" for resource in ("cpu", "memory", "traffic") for level in ("typical", "high")),
+    _required("baseline_ipc", JSON),
+    _required("state", BLOB),
+    Index("workloads_by_update", "updated_at"),
+)
+
+recommendations = Table(
+    "recommendations",
+    metadata,
+    Column("id", SERIAL, primary_key=True),
+    _required("time", Seconds),
+    _required("node", _NAME),
+    Column("system_id", Integer),
+    _required("policy", _WORD),
+    _required("cpu_millicores", BigInteger),
+    _required("memory_bytes", BigInteger),
+    _required("reason", Text),
+    _required("inputs", JSON),
+    Index("recommendations_by_node", "node", "time"),
+    Index("recommendations_by_time", "time"),
+)
+
+actions = Table(
+    "actions",
+    metadata,
+    Column("id", SERIAL, primary_key=True),
+    _required("time", Seconds),
+    _required("node", _NAME),
+    _required("action", _WORD),
+    _required("dry_run", Boolean),
+    _required("outcome", _WORD),
+    Column("target", _WORKLOAD),
+    _required("reason", Text),
+    _required("inputs", JSON),
+    Index("actions_by_node", "node", "time"),
+    Index("actions_by_time", "time"),
+)
+
+# The rest are private.
+
+latest_samples = Table(
+    "latest_samples",
+    metadata,
+    _key("system_id", Integer),
+    _required("writer", BigInteger),
+    _required("sequence", BigInteger),
+    _required("time", Micros),
+    Column("dropped_samples", BigInteger),
+    _required("sample", BLOB),
+    _required("observed_at", Seconds),
+)
+
+# Apart from the samples, so that these larger rows are not written to the binary log with each of those.
+latest_pods = Table(
+    "latest_pods",
+    metadata,
+    _key("system_id", Integer),
+    _required("writer", BigInteger),
+    _required("sequence", BigInteger),
+    _required("pods", BLOB),
+    _required("observed_at", Seconds),
+)
+
+writers = Table(
+    "writers", metadata, _key("id", BigInteger), _required("sequence", BigInteger), _required("observed_at", Seconds)
+)
+
+rollup_queue = Table(
+    "rollup_queue",
+    metadata,
+    Column("id", SERIAL, primary_key=True),
+    _required("due_at", Seconds),
+    _required("buckets", BLOB),
+    Index("rollup_queue_by_due", "due_at"),
+)
+
+expired_samples = Table(
+    "expired_samples",
+    metadata,
+    _key("system_id", Integer),
+    _key("last_time", Micros),
+    _required("first_time", Micros),
+    _required("observed_at", Seconds),
+    _required("times", BLOB),
+    Index("expired_samples_by_observation", "observed_at"),
+)
+
+policy_states = Table(
+    "policy_states",
+    metadata,
+    _key("system_id", Integer),
+    _required("state", BLOB),
+    _required("updated_at", Seconds),
+    Index("policy_states_by_update", "updated_at"),
+)
+
+shared_state = Table("shared_state", metadata, _key("name", _NAME), _required("value", BLOB))
