@@ -12,7 +12,7 @@ from elbowroom.backend.security.identities import Identities
 from elbowroom.backend.security.options import Port, SecurityOptions
 from elbowroom.backend.security.refusal import Refusals, RefusedError
 from elbowroom.backend.security.review import Binding, Reviewer
-from elbowroom.backend.security.streams import Context, Streams
+from elbowroom.backend.security.streams import SWEEP_SECONDS, Context, Streams
 from elbowroom.backend.security.tls import Tls
 from elbowroom.backend.security.tokens import Token, TokenFile, bearer
 from elbowroom.backend.sources import Source
@@ -36,12 +36,12 @@ class Guard:
         client: lightkube.AsyncClient | None,
         cluster: Cluster,
         registry: CollectorRegistry,
-        clock: Callable[[], float] = time.time,
+        sweep_seconds: float = SWEEP_SECONDS,
     ) -> None:
         self.options = options
         self.refusals = Refusals(registry)
         self.tls: dict[Port, Tls] = {port: Tls(files) for port in get_args(Port) if (files := options.tls(port))}
-        self._streams = Streams(self.refusals)
+        self._streams = Streams(self.refusals, sweep_seconds)
         self._agent_tokens = TokenFile(options.agent_token_file) if options.agent_token_file else None
         self._read_tokens = TokenFile(options.read_token_file) if options.read_token_file else None
         if self._agent_tokens and self._read_tokens and self._agent_tokens.overlaps(self._read_tokens):
@@ -50,7 +50,7 @@ class Guard:
         if options.agent_service_account:
             if client is None:
                 raise ElbowroomError("--agent-service-account needs an API server; add --in-cluster or --kubeconfig")
-            self._reviewer = Reviewer(client, options.agent_service_account, registry, clock)
+            self._reviewer = Reviewer(client, options.agent_service_account, registry, time.time)
         self._identities = Identities(cluster if self._reviewer else Cluster())
         expiry = Gauge(
             "elbowroom_tls_certificate_expiry_timestamp_seconds",

@@ -26,7 +26,7 @@ class _Stream:
 
 
 class Streams:
-    def __init__(self, refusals: Refusals, sweep_seconds: float = SWEEP_SECONDS) -> None:
+    def __init__(self, refusals: Refusals, sweep_seconds: float) -> None:
         self._refusals, self._sweep_seconds = refusals, sweep_seconds
         self._open: dict[asyncio.Task[Any], _Stream] = {}
         self._counts: Counter[str] = Counter()

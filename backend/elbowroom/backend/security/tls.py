@@ -43,7 +43,7 @@ class Tls:
 
         return grpc.dynamic_ssl_server_credentials(
             served.for_grpc,
-            fetch,  # type: ignore[arg-type]  # the stubs forget that None means no change
+            fetch,
             require_client_authentication=self.files.client_ca is not None,
         )
 

@@ -1,0 +1,112 @@
+import asyncio
+import gzip
+import logging
+
+import pytest
+from yarl import URL
+
+from elbowroom.backend.api.http_server import CONCURRENT_LARGE_BODIES
+from elbowroom.v1.limits import MAX_HTTP_BODY_BYTES
+from tests.support.certificates import replace
+from tests.support.ports import POST_ROUTES, as_bearer, open_ports
+
+TOKEN = "read-0123456789abcdef"
+
+
+@pytest.fixture
+async def ports(tmp_path):
+    async with open_ports(read_token_file=replace(tmp_path / "token", TOKEN)) as ports:
+        yield ports
+
+
+async def send(ports, data):
+    """The first line of the answer to raw bytes."""
+    reader, writer = await asyncio.open_connection(*ports.http_address.split(":"))
+    writer.write(data)
+    line = await reader.readline()
+    writer.close()
+    return line.decode()
+
+
+async def test_a_backend_that_is_not_ready_is_still_healthy():
+    answers = [False, True]
+    async with open_ports(ready=lambda: answers.pop(0)) as ports:
+        statuses = [(await ports.http.get(path)).status for path in ("/healthz", "/readyz", "/readyz")]
+    assert statuses == [200, 503, 200]
+
+
+async def test_probes_metrics_schedulers_and_the_shell_take_no_token(ports):
+    for path in ("/healthz", "/readyz", "/metrics", "/watcher", "/", "/static/app.js"):
+        assert (await ports.http.get(path)).status == 200, path
+    for path in POST_ROUTES:
+        assert (await ports.http.post(path, data=b"{}")).status == 200, path
+
+
+@pytest.mark.parametrize("path", ["/api/nodes", "/added-later"])
+async def test_every_other_route_takes_the_read_token(ports, path):
+    for method in ("GET", "HEAD"):
+        for token, status in ((None, 401), (TOKEN[:-1], 401), (TOKEN, 200)):
+            response = await ports.http.request(method, path, headers=as_bearer(token))
+            assert (response.status, "WWW-Authenticate" in response.headers) == (status, status == 401)
+    assert ports.registry.get_sample_value("elbowroom_refused_calls_total", {"port": "http", "reason": "no_token"}) == 2
+
+
+async def test_no_spelling_of_a_path_gets_around_the_token(ports):
+    paths = ["/static/../api/nodes", "/static/%2e%2e/api/nodes", "//api/nodes", "/%61pi/nodes", "/metrics/../api/nodes"]
+    for path in [*paths, f"/api/nodes?token={TOKEN}", "/api/nodes?/healthz"]:
+        assert (await ports.http.get(URL.build(path=path, encoded=True))).status in (401, 404), path
+
+
+async def test_pages_data_and_errors_carry_the_protective_headers(ports):
+    for path, token in (("/", None), ("/api/nodes", TOKEN), ("/api/nodes", None), ("/nowhere", None)):
+        headers = (await ports.http.get(path, headers=as_bearer(token))).headers
+        assert "default-src 'none'" in headers["Content-Security-Policy"]
+        assert "unsafe" not in headers["Content-Security-Policy"]
+        assert headers["X-Content-Type-Options"] == "nosniff"
+        assert headers["Cache-Control"] == ("no-cache" if path == "/" else "no-store")
+        assert headers["Server"] == "elbowroom"
+
+
+async def test_a_body_over_the_limit_is_refused_before_it_is_sent(ports):
+    head = f"POST /extender/filter HTTP/1.1\r\nHost: x\r\nContent-Length: {MAX_HTTP_BODY_BYTES + 1}\r\n\r\n"
+    assert " 413 " in await send(ports, head.encode())
+
+
+@pytest.mark.parametrize(("extra", "status"), [(0, 200), (1, 413)])
+async def test_the_limit_holds_for_a_body_of_unstated_length(ports, extra, status):
+    async def body():
+        for _ in range(MAX_HTTP_BODY_BYTES >> 20):
+            yield bytes(2**20)
+        yield bytes(extra)
+
+    response = await ports.http.post("/extender/filter", data=body())
+    assert response.status == status
+    assert ("nodeCacheCapable" if extra else str(MAX_HTTP_BODY_BYTES)) in await response.text()
+
+
+async def test_a_compressed_body_is_not_inflated(ports):
+    packed = gzip.compress(bytes(2**22))
+    response = await ports.http.post("/extender/filter", data=packed, headers={"Content-Encoding": "gzip"})
+    assert await response.text() == str(len(packed))
+
+
+async def test_large_bodies_that_stall_hold_up_no_ordinary_call(ports):
+    head = b"POST /extender/filter HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\nContent-Length: 9000000\r\n\r\n"
+    stalled = [await asyncio.open_connection(*ports.http_address.split(":")) for _ in range(CONCURRENT_LARGE_BODIES)]
+    for reader, writer in stalled:
+        writer.write(head)
+        assert b" 100 " in await reader.readline()
+    assert (await ports.http.post("/extender/filter", data=b"{}")).status == 200
+    for _, writer in stalled:
+        writer.close()
+    assert await (await ports.http.post("/extender/filter", data=b"x" * (2**20 + 1))).text() == str(2**20 + 1)
+
+
+async def test_a_malformed_request_leaves_no_token_in_the_log(ports, caplog):
+    caplog.set_level(logging.DEBUG)
+    for ending in (b"\0", b"x" * 9000):
+        request = b"GET /api/nodes HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer " + TOKEN.encode() + ending
+        assert " 400 " in await send(ports, request + b"\r\n\r\n")
+    await ports.http.get("/api/nodes", headers=as_bearer(TOKEN + "x"))
+    assert "not the read token" in caplog.text
+    assert TOKEN not in caplog.text
