@@ -288,7 +288,10 @@ class ControlPlane:
 def _self_signed(folder):
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "test control plane")])
-    day, addresses = datetime.timedelta(days=1), [x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
+    day = datetime.timedelta(days=1)
+    addresses = [
+        x509.IPAddress(ipaddress.ip_address(text)) for text in ("127.0.0.1", "10.96.0.1")
+    ]  # pods dial the last
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + day)
         .add_extension(x509.SubjectAlternativeName(addresses), critical=False)

@@ -40,6 +40,11 @@ class ClusterPod(msgspec.Struct, frozen=True, gc=False):
         """The UID under which an agent reports it."""
         return self.config_hash or self.uid
 
+    @property
+    def key(self) -> str:
+        """What tells it from other pods, also when it was written by hand and has no UID."""
+        return self.uid or f"{self.namespace}/{self.name}"
+
 
 class ClusterNode(msgspec.Struct, frozen=True):
     name: str
@@ -51,6 +56,7 @@ class ClusterNode(msgspec.Struct, frozen=True):
     allocatable: Resources | None = None
     taints: tuple[str, ...] = ()  # their keys
     unschedulable: bool = False
+    machine_id: str | None = None  # nodeInfo.machineID, in lower case
 
 
 class Cluster:
@@ -63,6 +69,7 @@ class Cluster:
         self.offer_resources = frozenset({names.CPU_RESOURCE, names.MEMORY_RESOURCE})
         self.pods: dict[str, ClusterPod] = {}  # bound pods, by UID
         self._pods_by_node: dict[str, dict[str, ClusterPod]] = {}
+        self.owners: dict[str, str] = {}  # each ReplicaSet and Job, with its controller or else itself, as workloads
         self.node_listeners: list[Callable[[str], None]] = []
         self.pod_listeners: list[Callable[[ClusterPod | None, ClusterPod | None], None]] = []  # (before, after)
 

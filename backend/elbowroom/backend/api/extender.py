@@ -1,0 +1,93 @@
+"""The kube-scheduler's HTTP extender: k8s.io/kube-scheduler/extender/v1."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from aiohttp import web
+from prometheus_client import CollectorRegistry, Histogram
+from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from elbowroom.backend.api.scheduler_requests import SECONDS_BUCKETS, Fields, decode, fields, pod_from, route
+from elbowroom.backend.fleet.cluster import ClusterPod
+from elbowroom.backend.kube.objects import cluster_pod
+from elbowroom.backend.scoring.advice import Adviser
+from elbowroom.backend.scoring.pipeline import Pipeline
+from elbowroom.backend.scoring.ranking import Ranking
+from elbowroom.backend.scoring.stopwatch import Stopwatch
+
+
+class _Question(NamedTuple):
+    pod: ClusterPod
+    names: list[str]
+    nodes: list[msgspec.Raw] | None  # the whole objects, from a scheduler without nodeCacheCapable
+
+
+class _Priority(msgspec.Struct, rename="pascal", gc=False):
+    host: str
+    score: int  # a float, even 7.0, makes the scheduler discard the whole answer
+
+
+class Extender:
+    def __init__(self, pipeline: Pipeline, registry: CollectorRegistry) -> None:
+        self._pipeline, self._adviser = pipeline, Adviser(pipeline)
+        self._seconds = Histogram(
+            "elbowroom_extender_request_duration_seconds",
+            "Time from a kube-scheduler's request being read to its answer being ready.",
+            ["verb"],
+            buckets=SECONDS_BUCKETS,
+            registry=registry,
+        )
+        registry.register(_Tallies(pipeline))
+
+    def routes(self) -> list[web.AbstractRouteDef]:
+        return [
+            route("/extender/filter", self._pipeline, self._seconds, self._read, self._filter),
+            route("/extender/prioritize", self._pipeline, self._seconds, self._read, self._prioritize),
+        ]
+
+    def _read(self, request: Fields) -> _Question:
+        pod = cluster_pod(pod_from(request.get("pod")), self._pipeline.fleet.cluster.owners)
+        names = decode(request.get("nodenames"), list[str], [])
+        if names or "nodes" not in request:
+            return _Question(pod, names, None)
+        nodes = decode(fields(request["nodes"]).get("items"), list[msgspec.Raw], [])
+        return _Question(pod, [decode(fields(fields(n).get("metadata")).get("name"), str, "") for n in nodes], nodes)
+
+    def _filter(self, question: _Question, stopwatch: Stopwatch) -> tuple[Ranking, object]:
+        pod, names, nodes = question
+        ranking, refused = self._adviser.filter(pod, names, stopwatch)
+        reply: dict[str, object] = {"Nodes": None, "NodeNames": None, "Error": ""}
+        reply["FailedNodes"] = {name: f"elbowroom: {reason}" for name, reason in refused.items()}
+        if nodes is None:
+            reply["NodeNames"] = [name for name in names if name not in refused]
+        else:
+            reply["Nodes"] = {"items": [node for name, node in zip(names, nodes, strict=True) if name not in refused]}
+        return ranking, reply
+
+    def _prioritize(self, question: _Question, stopwatch: Stopwatch) -> tuple[Ranking, object]:
+        ranking, points = self._adviser.prioritize(question.pod, question.names, stopwatch)
+        return ranking, list(map(_Priority, question.names, np.rint(points).astype(np.int8).tolist()))
+
+
+class _Tallies(Collector):
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+
+    def collect(self) -> Iterator[Metric]:
+        cache, shadow = self._pipeline.cache, self._pipeline.shadow
+        lookups = CounterMetricFamily(
+            "elbowroom_equivalence_cache_lookups", "One node's filter result for one pod, sought.", labels=["result"]
+        )
+        lookups.add_metric(["hit"], cache.hits)
+        lookups.add_metric(["miss"], cache.misses)
+        choices = CounterMetricFamily(
+            "elbowroom_shadow_choices",
+            "Pods bound in shadow mode, by how the node compares with ours.",
+            labels=["choice"],
+        )
+        choices.add_metric(["same"], shadow.same)
+        choices.add_metric(["different"], shadow.different)
+        yield from (lookups, choices)

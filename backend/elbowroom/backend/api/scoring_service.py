@@ -1,0 +1,140 @@
+"""ScoringService, of scoring.proto."""
+
+import asyncio
+import contextlib
+import uuid
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+import msgspec
+import numpy as np
+
+from elbowroom.backend.api.scoring_messages import add_scores, demand_message, pod_from
+from elbowroom.backend.fleet.cluster import ClusterPod
+from elbowroom.backend.scoring.pipeline import Pipeline
+from elbowroom.backend.scoring.ranking import Ranking
+from elbowroom.backend.scoring.stopwatch import Stopwatch
+from elbowroom.v1 import scoring_pb2, scoring_pb2_grpc
+from elbowroom.v1.errors import ElbowroomError
+from elbowroom.v1.limits import MAX_SYSTEMS
+
+_Context = grpc.aio.ServicerContext[Any, Any]
+_Request = scoring_pb2.ScoreNodesRequest | scoring_pb2.SelectNodeRequest | scoring_pb2.WatchScoresRequest
+_DEFAULT_INTERVAL, _LEAST_INTERVAL, _LONGEST_INTERVAL = 1.0, 0.1, 86400.0
+
+
+class ScoringService(scoring_pb2_grpc.ScoringServiceServicer):
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline, self._fleet = pipeline, pipeline.fleet
+
+    def register(self, server: grpc.aio.Server) -> None:
+        scoring_pb2_grpc.add_ScoringServiceServicer_to_server(self, server)
+
+    async def ScoreNodes(
+        self, request: scoring_pb2.ScoreNodesRequest, context: _Context
+    ) -> scoring_pb2.ScoreNodesResponse:
+        async with _refusing_bad_input(context):
+            pod = self._pod(request)
+            ranking = self._timed_rank("ScoreNodes", request, pod)
+        response = scoring_pb2.ScoreNodesResponse(profile=ranking.profile_name, demand=_demand(pod, ranking))
+        await add_scores(response.scores, ranking, ranking.order(), self._fleet)
+        return response
+
+    async def SelectNode(
+        self, request: scoring_pb2.SelectNodeRequest, context: _Context
+    ) -> scoring_pb2.SelectNodeResponse:
+        pipeline, stopwatch = self._pipeline, Stopwatch("SelectNode")
+        async with _refusing_bad_input(context):
+            pod = self._pod(request) or ClusterPod()
+            if request.reserve:
+                pod = pod if pod.uid else msgspec.structs.replace(pod, uid=str(uuid.uuid4()))
+                pipeline.placements.withdraw(pod)
+            stopwatch.lap("decode")
+            ranking = pipeline.rank(self._names(request), pod, request.profile, stopwatch=stopwatch)
+        response = scoring_pb2.SelectNodeResponse(profile=ranking.profile_name, demand=_demand(pod, ranking))
+        chosen = pipeline.choose(ranking, ranking.verdicts == 0)
+        stopwatch.stop("choose", pipeline.settings().slow_call_ms)
+        if chosen is None:
+            response.outcome = "none-fits" if ranking.names else "no-nodes"
+            await add_scores(response.refused, ranking, ranking.order(), self._fleet)
+        else:
+            response.outcome = "selected"
+            response.selected.CopyFrom(await self._score(ranking, chosen))
+            if request.reserve:
+                pipeline.placements.guess(pod, ranking.inputs.demand, ranking.names[chosen])
+        return response
+
+    async def WatchScores(
+        self, request: scoring_pb2.WatchScoresRequest, context: _Context
+    ) -> AsyncIterator[scoring_pb2.WatchScoresResponse]:
+        interval = request.interval if request.interval > 0 else _DEFAULT_INTERVAL
+        sent: object = None
+        while True:
+            async with _refusing_bad_input(context):  # a reload can take the profile away
+                ranking = self._timed_rank("WatchScores", request, self._pod(request))
+            arrays = ranking.scores.round(2), ranking.fresh, ranking.verdicts, ranking.inputs.about.origin
+            state = ranking.profile_name, ranking.names, [array.tobytes() for array in arrays]
+            if state != sent:
+                sent, response = state, scoring_pb2.WatchScoresResponse(profile=ranking.profile_name)
+                await add_scores(response.scores, ranking, ranking.order(), self._fleet)
+                yield response
+            await asyncio.sleep(min(max(interval, _LEAST_INTERVAL), _LONGEST_INTERVAL))
+
+    async def ExplainScore(
+        self, request: scoring_pb2.ExplainScoreRequest, context: _Context
+    ) -> scoring_pb2.ExplainScoreResponse:
+        pipeline, node = self._pipeline, self._pipeline.node_name(request.node)
+        async with _refusing_bad_input(context):
+            pod = self._pod(request)
+            ranking = pipeline.rank([node], pod, request.profile)
+        if not ranking.inputs.rows[0]:
+            await context.abort(
+                grpc.StatusCode.NOT_FOUND, f"no node is named {node[:253]!r}: 'elbowroom scores' lists them"
+            )
+        told = pipeline.explain(node, pod, request.profile)
+        response = scoring_pb2.ExplainScoreResponse(
+            score=await self._score(ranking, 0),
+            profile=told.profile,
+            summary=told.summary,
+            parts=[scoring_pb2.ScorerPart(**msgspec.structs.asdict(part)) for part in told.parts],
+            demand=_demand(pod, ranking),
+            notes=told.notes,
+        )
+        if told.bandwidth is not None:
+            response.bandwidth_capacity, response.bandwidth_basis = told.bandwidth
+        for placed in told.just_placed:
+            demand = demand_message(placed.demand, ranking, placed.workload)
+            response.just_placed.add(pod=placed.pod, demand=demand, guessed=placed.guessed)
+        return response
+
+    def _timed_rank(self, call: str, request: _Request, pod: ClusterPod | None) -> Ranking:
+        stopwatch = Stopwatch(call)
+        ranking = self._pipeline.rank(self._names(request), pod, request.profile, stopwatch=stopwatch)
+        stopwatch.stop("finish", self._pipeline.settings().slow_call_ms)
+        return ranking
+
+    def _names(self, request: _Request) -> list[str] | None:
+        if len(request.nodes) > MAX_SYSTEMS:
+            raise ElbowroomError(f"{len(request.nodes)} nodes are named: name at most {MAX_SYSTEMS}, or none for all")
+        return list(dict.fromkeys(map(self._pipeline.node_name, request.nodes))) or None
+
+    def _pod(self, request: _Request | scoring_pb2.ExplainScoreRequest) -> ClusterPod | None:
+        return pod_from(request.pod, self._fleet.cluster.owners) if request.HasField("pod") else None
+
+    async def _score(self, ranking: Ranking, index: int) -> scoring_pb2.NodeScore:
+        scores = scoring_pb2.ScoreNodesResponse().scores
+        await add_scores(scores, ranking, np.array([index]), self._fleet)
+        return scores[0]
+
+
+def _demand(pod: ClusterPod | None, ranking: Ranking) -> scoring_pb2.PodDemand | None:
+    return None if pod is None else demand_message(ranking.inputs.demand, ranking, pod.workload)
+
+
+@contextlib.asynccontextmanager
+async def _refusing_bad_input(context: _Context) -> AsyncIterator[None]:
+    try:
+        yield
+    except ElbowroomError as error:
+        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:1024])

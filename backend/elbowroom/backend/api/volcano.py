@@ -1,0 +1,58 @@
+"""Volcano's extender plugin, whose protocol is its own: pkg/scheduler/plugins/extender/argument.go."""
+
+import msgspec
+from aiohttp import web
+from prometheus_client import CollectorRegistry, Histogram
+
+from elbowroom.backend.api.scheduler_requests import SECONDS_BUCKETS, Fields, decode, fields, pod_from, route
+from elbowroom.backend.fleet.cluster import ClusterPod
+from elbowroom.backend.kube.objects import cluster_pod
+from elbowroom.backend.scoring.advice import Adviser
+from elbowroom.backend.scoring.pipeline import Pipeline
+from elbowroom.backend.scoring.ranking import Ranking
+from elbowroom.backend.scoring.stopwatch import Stopwatch
+
+_SUCCESS = 0
+_UNRESOLVABLE = 3  # not by preemption either: evicting a pod would not move the measurement in time
+
+
+class Volcano:
+    def __init__(self, pipeline: Pipeline, registry: CollectorRegistry) -> None:
+        self._pipeline, self._adviser = pipeline, Adviser(pipeline)
+        self._seconds = Histogram(
+            "elbowroom_volcano_request_duration_seconds",
+            "Time from a request of Volcano's being read to its answer being ready.",
+            ["verb"],
+            buckets=SECONDS_BUCKETS,
+            registry=registry,
+        )
+
+    def routes(self) -> list[web.AbstractRouteDef]:
+        return [
+            route("/volcano/predicate", self._pipeline, self._seconds, self._read_one, self._predicate),
+            route("/volcano/prioritize", self._pipeline, self._seconds, self._read_many, self._prioritize),
+        ]
+
+    def _read_one(self, request: Fields) -> tuple[ClusterPod, str]:
+        return self._pod(request), _name(request.get("node"))
+
+    def _read_many(self, request: Fields) -> tuple[ClusterPod, list[str]]:
+        return self._pod(request), [_name(node) for node in decode(request.get("nodes"), list[msgspec.Raw], [])]
+
+    def _pod(self, request: Fields) -> ClusterPod:
+        task = fields(request.get("task"))
+        pod = cluster_pod(pod_from(task.get("pod")), self._pipeline.fleet.cluster.owners)
+        return pod if pod.uid else msgspec.structs.replace(pod, uid=decode(task.get("uid"), str, ""))
+
+    def _predicate(self, question: tuple[ClusterPod, str], stopwatch: Stopwatch) -> tuple[Ranking, object]:
+        ranking, reason = self._adviser.filter_one(*question, stopwatch)
+        return ranking, {"status": reason and f"elbowroom: {reason}", "code": _UNRESOLVABLE if reason else _SUCCESS}
+
+    def _prioritize(self, question: tuple[ClusterPod, list[str]], stopwatch: Stopwatch) -> tuple[Ranking, object]:
+        ranking, points = self._adviser.prioritize(*question, stopwatch)
+        scores = (10 * self._pipeline.settings().volcano_weight * points).round(3).tolist()
+        return ranking, {"nodeScore": dict(zip(ranking.names, scores, strict=True)), "errorMessage": ""}
+
+
+def _name(node: msgspec.Raw | None) -> str:
+    return decode(fields(node).get("name"), str, "")

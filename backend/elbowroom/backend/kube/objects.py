@@ -1,0 +1,100 @@
+"""Pods and nodes, reduced to what decisions need. Strings that many of them share are held once."""
+
+import contextlib
+import re
+from collections.abc import Mapping
+from sys import intern
+
+from elbowroom.backend import names
+from elbowroom.backend.fleet.cluster import ClusterNode, ClusterPod, Resources
+from elbowroom.backend.kube.requests import pod_requests, resources
+from elbowroom.backend.kube.wire import Metadata, Node, Pod
+from elbowroom.backend.quantity import whole
+
+_CRITICAL_PRIORITY = 2_000_000_000
+_CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
+_CRON_JOB_RUN = re.compile(r"(.*)/Job/(.+)-[2-9]\d{7}")  # named after its CronJob and the minutes since 1970
+
+
+def is_finished(pod: Pod) -> bool:
+    return pod.status.phase in ("Succeeded", "Failed")
+
+
+def cluster_pod(pod: Pod, owners: Mapping[str, str]) -> ClusterPod:
+    """Raises ValueError for a request that is not a quantity."""
+    metadata, spec = pod.metadata, pod.spec
+    annotations, owner = metadata.annotations or {}, controller(metadata)
+    config_hash = annotations.get("kubernetes.io/config.hash")
+    static = config_hash is not None or "kubernetes.io/config.mirror" in annotations or "/Node/" in (owner or "")
+    critical = (spec.priority or 0) >= _CRITICAL_PRIORITY or spec.priority_class_name in _CRITICAL_CLASSES
+    bandwidth = None
+    if names.BANDWIDTH_ANNOTATION in annotations:
+        with contextlib.suppress(ValueError):  # the API server does not check it, and a typo must not cost the pod
+            bandwidth = annotated_bandwidth(annotations)
+    labelled = (metadata.labels or {}).get(names.EVICTABLE_LABEL) == "true"
+    return ClusterPod(
+        uid=metadata.uid or "",
+        namespace=intern(metadata.namespace or "default"),
+        name=metadata.name or "",
+        node=intern(spec.node_name) if spec.node_name else None,
+        workload=None if owner is None or static else intern(owners.get(owner) or _likely_workload(owner, metadata)),
+        requests=Resources() if is_finished(pod) else pod_requests(pod),
+        bandwidth=bandwidth,
+        config_hash=config_hash,
+        evictable=labelled or annotations.get(names.VOLCANO_QOS_ANNOTATION) == "BE",
+        essential=static or critical or "/DaemonSet/" in (owner or ""),
+        priority=spec.priority or 0,
+        grace_seconds=30 if spec.termination_grace_period_seconds is None else spec.termination_grace_period_seconds,
+        started_at=_started_at(pod),
+        terminating=metadata.deletion_timestamp is not None,
+    )
+
+
+def cluster_node(node: Node) -> ClusterNode:
+    metadata, status = node.metadata, node.status
+    annotations = metadata.annotations or {}
+    return ClusterNode(
+        name=intern(metadata.name or ""),
+        uid=metadata.uid or "",
+        system_uuid=status.node_info.system_uuid.lower() or None,
+        machine_id=status.node_info.machine_id.lower() or None,
+        labels={intern(key): intern(value) for key, value in (metadata.labels or {}).items()},
+        annotations={intern(key): value for key, value in annotations.items() if key.startswith("elbowroom.io/")},
+        capacity=resources(status.capacity) if status.capacity else None,
+        allocatable=resources(status.allocatable) if status.allocatable else None,
+        taints=tuple(intern(taint.key) for taint in node.spec.taints or ()),
+        unschedulable=bool(node.spec.unschedulable),
+    )
+
+
+def annotated_bandwidth(annotations: Mapping[str, str]) -> float | None:
+    text = annotations.get(names.BANDWIDTH_ANNOTATION)
+    return None if text is None else float(whole(text.strip()))
+
+
+def controller(metadata: Metadata) -> str | None:
+    """The object's owner, as "namespace/Kind/name"."""
+    references = metadata.owner_references
+    if not references:
+        return None
+    owner = next((reference for reference in references if reference.controller), references[0])
+    return f"{metadata.namespace or 'default'}/{owner.kind}/{owner.name}"
+
+
+def _likely_workload(owner: str, metadata: Metadata) -> str:
+    """For an owner that the watch has not shown: Deployments and CronJobs name what they make after themselves."""
+    template = (metadata.labels or {}).get("pod-template-hash")
+    if template and "/ReplicaSet/" in owner and owner.endswith(f"-{template}"):
+        return owner.removesuffix(f"-{template}").replace("/ReplicaSet/", "/Deployment/")
+    run = _CRON_JOB_RUN.fullmatch(owner) if len(owner) < 1024 else None
+    return f"{run[1]}/CronJob/{run[2]}" if run else owner
+
+
+def _started_at(pod: Pod) -> float | None:
+    status = pod.status
+    if status.phase != "Running":
+        return None
+    states = [each.state.running for each in status.container_statuses or () if each.state and each.state.running]
+    times = [running.started_at.timestamp() for running in states if running.started_at]
+    since = status.start_time or pod.metadata.creation_timestamp  # for a pod that is between two crashes
+    return max(times) if times else since.timestamp() if since else None

@@ -1,0 +1,101 @@
+"""Keeps `Cluster` in step with the API server: nodes, bound pods, and who owns each ReplicaSet and Job."""
+
+import asyncio
+from collections import OrderedDict
+from sys import intern
+
+import lightkube
+import msgspec
+from lightkube.config import client_adapter
+
+from elbowroom.backend.fleet.cluster import Cluster
+from elbowroom.backend.kube.objects import cluster_node, cluster_pod, controller, is_finished
+from elbowroom.backend.kube.reflector import Kind, Reflector
+from elbowroom.backend.kube.wire import Node, Object, Pod
+
+# A pod that stops matching comes as a deletion.
+_BOUND_AND_UNFINISHED = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
+_OWNERS = {"ReplicaSet": "/apis/apps/v1/replicasets", "Job": "/apis/batch/v1/jobs"}
+_MAX_EARLY = 256  # owners, and pods of each
+
+
+class Watch:
+    def __init__(self, client: lightkube.AsyncClient, cluster: Cluster) -> None:
+        self._config, self._cluster = client.config, cluster
+        self._early: OrderedDict[str, set[str]] = OrderedDict()  # the UIDs of pods that were seen before their owner
+
+    async def run(self) -> None:
+        cluster = self._cluster
+
+        def state_changed() -> None:
+            cluster.synced = nodes.current and pods.current
+
+        node_kind = Kind("/api/v1/nodes", Node, cluster.nodes, _name, self._put_node, cluster.remove_node)
+        pod_kind = Kind(
+            "/api/v1/pods", Pod, cluster.pods, _uid, self._put_pod, cluster.remove_pod, _BOUND_AND_UNFINISHED
+        )
+        connection = client_adapter.AsyncClient(self._config, client_adapter.ConnectionParams())
+        try:
+            async with connection as http, asyncio.TaskGroup() as tasks:
+                nodes, pods = Reflector(http, node_kind, state_changed), Reflector(http, pod_kind, state_changed)
+                # Without the right to see owners, workloads are told by name, and all else works.
+                owners = [Reflector(http, self._owner_kind(*each), state_changed) for each in _OWNERS.items()]
+                tasks.create_task(nodes.run())
+                for reflector in owners:
+                    tasks.create_task(reflector.run())
+                for reflector in owners:
+                    await reflector.tried.wait()
+                await pods.run()
+        finally:
+            cluster.synced = False
+
+    def _put_node(self, node: Node) -> None:
+        self._cluster.put_node(cluster_node(node))
+
+    def _put_pod(self, pod: Pod) -> None:
+        cluster, uid = self._cluster, _uid(pod)
+        if is_finished(pod):
+            cluster.remove_pod(uid)
+            return
+        reduced, owner = cluster_pod(pod, cluster.owners), controller(pod.metadata)
+        if owner is not None and owner not in cluster.owners and owner.split("/")[1] in _OWNERS:
+            before = cluster.pods.get(uid)
+            if before is not None and before.workload is not None:  # an owner goes before its pods do
+                reduced = msgspec.structs.replace(reduced, workload=before.workload)
+            self._await_owner(owner, uid)
+        cluster.put_pod(reduced)
+
+    def _await_owner(self, owner: str, uid: str) -> None:
+        waiting = self._early.setdefault(owner, set())
+        if len(waiting) < _MAX_EARLY:
+            waiting.add(uid)
+        if len(self._early) > _MAX_EARLY:
+            self._early.popitem(last=False)
+
+    def _owner_kind(self, kind: str, path: str) -> Kind[Object]:
+        cluster, known = self._cluster, set[str]()
+
+        def key(item: Object) -> str:
+            return f"{item.metadata.namespace}/{kind}/{item.metadata.name}"
+
+        def put(item: Object) -> None:
+            name = key(item)
+            known.add(name)
+            cluster.owners[name] = workload = intern(controller(item.metadata) or name)
+            for uid in self._early.pop(name, ()):
+                if uid in cluster.pods:
+                    cluster.put_pod(msgspec.structs.replace(cluster.pods[uid], workload=workload))
+
+        def remove(name: str) -> None:
+            known.discard(name)
+            cluster.owners.pop(name, None)
+
+        return Kind(path, Object, known, key, put, remove)
+
+
+def _name(item: Object) -> str:
+    return item.metadata.name or ""
+
+
+def _uid(item: Object) -> str:
+    return item.metadata.uid or ""

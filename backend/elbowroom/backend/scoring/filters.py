@@ -1,0 +1,92 @@
+"""Filters, and the words for each refusal. A node's verdict has a bit set for each filter that refuses it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from elbowroom.backend.scoring.inputs import Inputs
+from elbowroom.backend.scoring.signals import Column
+
+Verdicts = NDArray[np.uint8]
+
+CORDONED = 1
+FULL = 2  # the pod's requests do not fit beside the other pods'
+TOO_SMALL = 4  # nor would they on the empty node
+
+
+class Ceiling(NamedTuple):
+    bit: int
+    label: str
+    share: Callable[[Inputs], Column]  # NaN where it is not measured: a stand-in never refuses a node
+
+
+def _cpu(inputs: Inputs) -> Column:
+    return (inputs.machine.cpu_used + inputs.placed.cpu + inputs.demand.cpu) / inputs.machine.cpu_capacity
+
+
+def _memory(inputs: Inputs) -> Column:
+    return (inputs.machine.memory_used + inputs.placed.memory + inputs.demand.memory) / inputs.machine.memory_capacity
+
+
+def _traffic(inputs: Inputs) -> Column:
+    return (inputs.bus.worst_traffic + inputs.placed.traffic + (inputs.demand.traffic or 0.0)) / inputs.bandwidth()
+
+
+CEILINGS: Mapping[str, Ceiling] = {
+    "cpu": Ceiling(8, "CPU use", _cpu),
+    "memory": Ceiling(16, "memory use", _memory),
+    "memory-bandwidth": Ceiling(32, "memory traffic", _traffic),
+}
+OVERLOADED = sum(ceiling.bit for ceiling in CEILINGS.values())
+
+
+def verdicts(inputs: Inputs, requests_fit: bool, ceilings: Mapping[str, float]) -> Verdicts:
+    """They depend on each node's row and the pod, and on neither the time nor the fleet's medians."""
+    result = np.zeros(len(inputs.rows), np.uint8)
+    if requests_fit and inputs.question.requests is not None:
+        for _, wanted, requested, allocatable in _needs(inputs):
+            result[requested + wanted > allocatable] |= FULL
+            result[wanted > allocatable] |= TOO_SMALL
+        result[inputs.booked().cordoned > 0] |= CORDONED
+    for name, limit in ceilings.items():
+        result[CEILINGS[name].share(inputs) > limit] |= CEILINGS[name].bit
+    return result
+
+
+def reasons(inputs: Inputs, found: Verdicts, ceilings: Mapping[str, float]) -> list[str]:
+    """For each node, why it is refused, or nothing."""
+    said: list[list[str]] = [["cordoned"] if verdict & CORDONED else [] for verdict in found.tolist()]
+    if (found & (FULL | TOO_SMALL)).any():
+        for resource, wanted, requested, allocatable in _needs(inputs):
+            for index in np.flatnonzero((found & (FULL | TOO_SMALL) > 0) & (requested + wanted > allocatable)).tolist():
+                free = _amount(resource, max(float(allocatable[index] - requested[index]), 0))
+                said[index].append(f"insufficient {resource}: {_amount(resource, wanted)} requested, {free} free")
+    would = "is" if inputs.question.requests is None else "would be"
+    for name, limit in ceilings.items():
+        ceiling = CEILINGS[name]
+        share = ceiling.share(inputs).tolist()
+        for index in np.flatnonzero(found & ceiling.bit).tolist():
+            said[index].append(f"{ceiling.label} {would} {share[index]:.1%}, over the ceiling of {100 * limit:g}%")
+    return ["; ".join(parts) for parts in said]
+
+
+def _needs(inputs: Inputs) -> Iterator[tuple[str, float, Column, Column]]:
+    """Each resource that the pod asks for: its name, how much, and the nodes' requested and allocatable."""
+    requests, booked = inputs.question.requests, inputs.booked()
+    if requests is None:
+        return
+    yield "pods", 1.0, booked.pods, booked.allocatable_pods
+    if requests.cpu_millicores:
+        yield "cpu", float(requests.cpu_millicores), booked.millicores, booked.allocatable_millicores
+    if requests.memory_bytes:
+        yield "memory", float(requests.memory_bytes), booked.memory_bytes, booked.allocatable_bytes
+    for resource, amount in requests.extended:
+        yield resource, float(amount), *inputs.extended(resource)
+
+
+def _amount(resource: str, amount: float) -> str:
+    if resource == "cpu":
+        return f"{amount:.0f}m"
+    return f"{amount / 2**20:.0f}Mi" if resource == "memory" and amount >= 2**20 else f"{amount:.0f}"

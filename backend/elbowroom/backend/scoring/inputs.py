@@ -1,0 +1,104 @@
+"""What filters and scorers are given: some nodes' columns, the fleet's medians, and the pod."""
+
+import math
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+
+from elbowroom.backend.fleet.cluster import Resources
+from elbowroom.backend.fleet.demand import Demand
+from elbowroom.backend.fleet.placements import Load
+from elbowroom.backend.scoring.bandwidth import BYTES_PER_CPU
+from elbowroom.backend.scoring.requests import Booked
+from elbowroom.backend.scoring.signals import Column, Mask, Rows
+from elbowroom.backend.scoring.table import Table
+from elbowroom.backend.scoring.typical import Typical, filled
+
+Signal = Literal["cpu", "memory", "memory_traffic", "pressure", "ipc", "l3_misses", "allocatable"]
+
+
+class Question:
+    """The part that is the same for every node."""
+
+    __slots__ = ("demand", "guesses", "requests", "resource_weights", "traffic", "typical")
+
+    def __init__(
+        self, typical: Typical, demand: Demand, requests: Resources | None, weights: Mapping[str, float], guesses: bool
+    ) -> None:
+        self.typical, self.demand, self.resource_weights, self.guesses = typical, demand, weights, guesses
+        self.requests = requests  # None when no pod is asked about
+        self.traffic = demand.cpu * known(typical.traffic_per_cpu) if demand.traffic is None else demand.traffic
+
+
+class Inputs:
+    def __init__(self, table: Table, rows: Rows, question: Question) -> None:
+        self._table, self.rows, self.question = table, rows, question
+        self.typical, self.demand = question.typical, question.demand
+        self.about, self.machine, self.bus = table.measured(rows)
+        placed = table.bound.take(rows, axis=0)
+        if question.guesses:
+            placed += table.guessed.take(rows, axis=0)
+        self.placed: Load[Column] = Load(*placed.T)
+
+    def booked(self) -> Booked[Column]:
+        return Booked(*self._table.booked.take(self.rows, axis=0).T)
+
+    def guessed(self) -> Load[Column]:
+        return Load(*(self._table.guessed.take(self.rows, axis=0) * self.question.guesses).T)
+
+    def extended(self, resource: str) -> tuple[Column, Column]:
+        """What is requested and allocatable of a resource that has no column."""
+        names, look_up = self._table.names, self._table.requests.extended
+        pairs = np.array([look_up(names[row], resource) for row in self.rows.tolist()], float).reshape(-1, 2)
+        return pairs[:, 0], pairs[:, 1]
+
+    def cpu_capacity(self) -> Column:
+        return filled(self.machine.cpu_capacity, self.typical.cpu_capacity)
+
+    def bandwidth(self) -> Column:
+        """The capacity of the node's sockets. NaN for a node of unknown size on which none is stated."""
+        raised = self._table.peaks.by_kind.take(self.about.kind.astype(np.intp)) * self.about.share
+        return np.maximum(self.about.bandwidth, raised)
+
+    def bandwidth_or_typical(self) -> Column:
+        return filled(self.bandwidth(), self.typical.cpu_capacity * BYTES_PER_CPU, BYTES_PER_CPU)
+
+    def traffic(self, worst: bool) -> Column:
+        """Measured traffic, else the node's busy CPUs at the fleet's median, or its estimate if that is more."""
+        typical, traffic = self.typical, self.bus.worst_traffic if worst else self.bus.traffic
+        unsure = np.isnan(traffic) | (self.bus.estimated > 0)
+        if not unsure.any():
+            return traffic
+        busy = filled(self.bus.busy_cpus, typical.cpu_share * self.cpu_capacity())
+        stand_in = busy * (typical.worst_traffic_per_cpu if worst else typical.traffic_per_cpu)
+        stand_in = filled(stand_in, typical.traffic)  # a trace may have traffic and no CPU use
+        if typical.traffic_is_estimated:  # then estimates are compared with their like, and need no raising
+            return filled(traffic, stand_in)
+        return np.where(unsure, np.fmax(traffic, stand_in), traffic)
+
+    def placed_traffic(self) -> Column:
+        return self.placed.traffic + self.placed.cpu_of_unknown_traffic * known(self.typical.traffic_per_cpu)
+
+    def lacks(self, signal: Signal) -> Mask:
+        """Where a stand-in is used."""
+        match signal:
+            case "cpu":
+                return np.isnan(self.machine.cpu_used + self.machine.cpu_capacity)
+            case "memory":
+                return np.isnan(self.machine.memory_used + self.machine.memory_capacity)
+            case "memory_traffic":
+                return np.not_equal(self.traffic(worst=True), self.bus.worst_traffic)
+            case "pressure":
+                return np.isnan(self.machine.pressure) & (not math.isnan(self.typical.pressure))
+            case "ipc":
+                return np.isnan(self.bus.ipc)
+            case "l3_misses":
+                return np.isnan(self.bus.l3_misses)
+            case "allocatable":
+                return np.isnan(self.booked().allocatable_millicores)
+
+
+def known(value: float) -> float:
+    """For an amount that is only added: what nobody knows adds nothing."""
+    return 0.0 if math.isnan(value) else value

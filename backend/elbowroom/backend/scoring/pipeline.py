@@ -1,0 +1,165 @@
+"""Filters, then weighted scorers: the one way in which every caller's question is answered, from memory alone."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from elbowroom.backend.fleet.cluster import ClusterPod
+from elbowroom.backend.fleet.demand import Demand
+from elbowroom.backend.fleet.fleet import Fleet
+from elbowroom.backend.fleet.placements import Placements
+from elbowroom.backend.fleet.workloads import Workloads
+from elbowroom.backend.scoring import filters
+from elbowroom.backend.scoring.bandwidth import Capacity
+from elbowroom.backend.scoring.equivalence import EquivalenceCache
+from elbowroom.backend.scoring.explanation import Explanation, capacity_of, explanation
+from elbowroom.backend.scoring.filters import Verdicts
+from elbowroom.backend.scoring.inputs import Inputs, Question
+from elbowroom.backend.scoring.ranking import NodeScore, Ranking
+from elbowroom.backend.scoring.scorers import SCORERS
+from elbowroom.backend.scoring.settings import Profile, ScoringSettings
+from elbowroom.backend.scoring.shadow import Shadow
+from elbowroom.backend.scoring.signals import Column, Mask, Rows
+from elbowroom.backend.scoring.stopwatch import Stopwatch
+from elbowroom.backend.scoring.table import Table
+from elbowroom.backend.scoring.typical import median, typical_of
+from elbowroom.v1.errors import ElbowroomError
+
+NEUTRAL = 50.0
+_NO_POD = Demand(0.0, 0.0, 0.0)
+_MEDIAN_SECONDS = 1.0
+_SMALL_FLEET = 128  # up to here one node can move a median, and they are cheap enough to follow every change
+
+
+class Pipeline:
+    def __init__(
+        self,
+        fleet: Fleet,
+        workloads: Workloads,
+        placements: Placements,
+        settings: Callable[[], ScoringSettings],
+        clock: Callable[[], float],
+    ) -> None:
+        self.fleet, self.placements, self.settings, self.clock = fleet, placements, settings, clock
+        self._workloads = workloads
+        self._table = Table(fleet, placements, clock)
+        self.cache, self.shadow = EquivalenceCache(), Shadow(fleet.cluster, self._table)
+        self._turn = 0
+        self._settings: ScoringSettings | None = None
+        self._profiles: Mapping[str, Profile] = {}
+        self._typical, self._typical_at, self._typical_version = typical_of(self._table, clock()), -math.inf, 0
+
+    def overview(self) -> dict[str, NodeScore]:
+        """Every node's score, best first, with no pod and no guessed placements."""
+        ranking = self.rank(guesses=False)
+        return {score.node: score for score in ranking.nodes(ranking.order())}
+
+    def rank(
+        self,
+        names: Sequence[str] | None = None,
+        pod: ClusterPod | None = None,
+        profile: str | None = None,
+        *,
+        guesses: bool = True,
+        stopwatch: Stopwatch | None = None,
+    ) -> Ranking:
+        """Filters and scores the nodes named, or all. It changes nothing that a later answer depends on."""
+        now, table, stopwatch = self.clock(), self._table, stopwatch or Stopwatch("")
+        profile_name, chosen = self._profile(profile)
+        self._catch_up(now)
+        names = sorted(table.rows) if names is None else names
+        demand, requests = (_NO_POD, None) if pod is None else (self._workloads.demand(pod), pod.requests)
+        question = Question(self._typical, demand, requests, chosen.resource_weights, guesses)
+        inputs = Inputs(table, table.find(names), question)
+        fresh = now - inputs.about.observed_at <= self.fleet.stale_after
+        stopwatch.lap("look up")
+        verdicts = self._filter(inputs, profile_name, chosen)
+        stopwatch.lap("filter")
+        scores, parts = _score(inputs, chosen)
+        if not fresh.all():
+            verdicts[~fresh] &= 0xFF ^ filters.OVERLOADED  # an old reading refuses nothing
+            peers, _ = _score(Inputs(table, np.flatnonzero(table.fresh(now)), question), chosen)
+            scores[~fresh] = median(peers) if len(peers) else NEUTRAL
+        stopwatch.lap("score")
+        return Ranking(names, scores, fresh, verdicts, parts, profile_name, chosen, inputs, now)
+
+    def choose(self, ranking: Ranking, allowed: Mask) -> int | None:
+        """The index of the best of the allowed nodes, taking turns among those that tie."""
+        best = ranking.best(allowed)
+        if not len(best):
+            return None
+        self._turn += 1
+        return int(best[(self._turn - 1) % len(best)])
+
+    def explain(
+        self, node: str, pod: ClusterPod | None = None, profile: str | None = None, *, guesses: bool = True
+    ) -> Explanation:
+        ranking = self.rank([node], pod, profile, guesses=guesses)
+        return explanation(ranking, ranking.reasons()[0], self.placements, self._notes(node))
+
+    def bandwidth_capacity(self, node: str) -> Capacity | None:
+        """What the node's traffic is held against. None for one that never reported."""
+        question = Question(self._typical, _NO_POD, None, {}, guesses=False)
+        return capacity_of(Inputs(self._table, self._table.find([node]), question))
+
+    def node_name(self, name_or_uuid: str) -> str:
+        """The node that has this name or else this system UUID. Anything else comes back as it is."""
+        system = None if name_or_uuid in self._table.rows else self.fleet.find(name_or_uuid)
+        return system.name if system is not None and self.fleet.nodes.get(system.name) is system else name_or_uuid
+
+    def _profile(self, name: str | None) -> tuple[str, Profile]:
+        settings = self.settings()
+        if settings is not self._settings:
+            self._settings, self._profiles = settings, settings.all_profiles()
+        name = name or settings.profile
+        if name not in self._profiles:
+            raise ElbowroomError(f"there is no profile named {name[:64]!r}: choose from {', '.join(self._profiles)}")
+        return name, self._profiles[name]
+
+    def _catch_up(self, now: float) -> None:
+        table = self._table
+        self.placements.expire_guesses(now)
+        overdue = not 0 <= now - self._typical_at < _MEDIAN_SECONDS
+        changes = table.measurements - self._typical_version
+        if overdue or changes > (0 if len(table.rows) <= _SMALL_FLEET else len(table.rows) // 2):
+            table.drop_silent_hosts(now)
+            self._typical, self._typical_at, self._typical_version = typical_of(table, now), now, table.measurements
+
+    def _filter(self, inputs: Inputs, name: str, profile: Profile) -> Verdicts:
+        table, question = self._table, inputs.question
+
+        def compute(rows: Rows) -> Verdicts:
+            some = inputs if len(rows) == len(inputs.rows) else Inputs(table, rows, question)
+            return filters.verdicts(some, profile.requests_fit, profile.ceilings)
+
+        if question.requests is None:
+            return compute(inputs.rows)
+        capacities = table.peaks.version if "memory-bandwidth" in profile.ceilings else 0
+        key = name, question.requests, question.demand, question.guesses, capacities
+        return self.cache.verdicts(self._settings, key, table.versions, inputs.rows, compute)
+
+    def _notes(self, node: str) -> list[str]:
+        facts, host = self.fleet.facts(node), self._table.hosted.get(node)
+        notes = list(facts.problems)
+        if host is not None:
+            missing = set(facts.host_sockets) - {socket.socket for socket in host.socket_averages}
+            sockets = ",".join(map(str, facts.host_sockets))
+            where = f"socket {sockets}" if sockets and not missing else "all sockets"
+            notes.append(f"traffic, IPC and L3 misses are those of its host {host.name}, {where}")
+            notes += [f"its host reports no socket {min(missing)}"] if missing else []
+            notes += [] if node in self.fleet.nodes else ["it has no agent, so CPU use is that of those sockets too"]
+        elif facts.host_uuid is not None:
+            notes.append(f"its host {facts.host_uuid} has no fresh sample: run 'elbowroom agent --no-node' there")
+        return notes
+
+
+def _score(inputs: Inputs, profile: Profile) -> tuple[Column, dict[str, Column]]:
+    parts: dict[str, Column] = {}
+    total, weights = np.zeros(len(inputs.rows)), 0.0
+    for name, weight in profile.weights.items():
+        if weight and (part := SCORERS[name].score(inputs)) is not None:
+            parts[name] = part
+            total += weight * part
+            weights += weight
+    return total / weights if weights else total + NEUTRAL, parts

@@ -1,0 +1,39 @@
+"""100 x (allocatable - requested) / allocatable, averaged over resources by weight. 0 where none is left."""
+
+import math
+
+import numpy as np
+
+from elbowroom.backend.fleet.cluster import Resources
+from elbowroom.backend.scoring.inputs import Inputs
+from elbowroom.backend.scoring.signals import Column
+
+
+def score(inputs: Inputs) -> Column | None:
+    if math.isnan(inputs.typical.unrequested_share):
+        return None
+    weights = inputs.question.resource_weights
+    total = np.zeros(len(inputs.rows))
+    for resource, weight in weights.items():
+        total += weight * _unrequested(inputs, resource)
+    return 100 * total / sum(weights.values())
+
+
+def describe(inputs: Inputs) -> str:
+    weighed = (resource for resource, weight in inputs.question.resource_weights.items() if weight)
+    return "unrequested: " + ", ".join(f"{name} {_unrequested(inputs, name)[0]:.0%}" for name in weighed)
+
+
+def _unrequested(inputs: Inputs, resource: str) -> Column:
+    pod, booked, guessed = inputs.question.requests or Resources(), inputs.booked(), inputs.guessed()
+    if resource == "cpu":
+        requested = booked.millicores + guessed.requested_millicores + pod.cpu_millicores
+        allocatable = booked.allocatable_millicores
+    elif resource == "memory":
+        requested = booked.memory_bytes + guessed.requested_bytes + pod.memory_bytes
+        allocatable = booked.allocatable_bytes
+    else:
+        requested, allocatable = inputs.extended(resource)
+        requested = requested + pod.amount(resource)
+    share = np.maximum(allocatable - requested, 0) / np.maximum(allocatable, 1)
+    return np.where(np.isnan(allocatable), inputs.typical.unrequested_share, share)

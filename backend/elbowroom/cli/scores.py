@@ -1,0 +1,46 @@
+"""`elbowroom scores`: nodes, best first."""
+
+from typing import IO
+
+import click
+
+from elbowroom.cli import output
+from elbowroom.cli.client import TIMEOUT_SECONDS, connect
+from elbowroom.cli.options import endpoint_options, json_option
+from elbowroom.cli.pod_file import read_pod
+from elbowroom.cli.score_tables import NO_NODES, demand_line, pod_option, profile_option, score_table
+from elbowroom.v1.endpoint import Endpoint
+from elbowroom.v1.scoring_pb2 import ScoreNodesRequest
+from elbowroom.v1.scoring_pb2_grpc import ScoringServiceStub
+
+
+@click.command()
+@click.argument("nodes", nargs=-1, metavar="[NODE]...")
+@pod_option
+@profile_option
+@endpoint_options
+@json_option
+def command(
+    nodes: tuple[str, ...], pod_file: IO[bytes] | None, profile: str, endpoint: Endpoint, as_json: bool
+) -> None:
+    """Rank nodes from 0 to 100, best first: as they are, or with a pod added.
+
+    A NODE is a name or a system UUID. The profiles 'default' and 'bandwidth-per-ipc' are built in.
+    """
+    request = ScoreNodesRequest(nodes=nodes, pod=read_pod(pod_file) if pod_file else None, profile=profile)
+    with connect(endpoint) as channel:
+        response = ScoringServiceStub(channel).ScoreNodes(
+            request, metadata=endpoint.metadata(), timeout=TIMEOUT_SECONDS
+        )
+    if as_json:
+        output.show_json([output.as_dict(score) for score in response.scores])
+    elif not response.scores:
+        output.show(f"{NO_NODES.capitalize()}.")
+    else:
+        output.show(score_table(response.scores))
+        if any(score.state == "fresh" and not score.scorers for score in response.scores):
+            output.show(
+                f"All are equal: no node has what the profile {response.profile} needs; see 'elbowroom explain'."
+            )
+        if response.HasField("demand"):
+            output.show(demand_line(response.demand))
