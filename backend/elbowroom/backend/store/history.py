@@ -6,12 +6,13 @@ from collections import defaultdict
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Select, Table, and_, bindparam, exists, literal_column, or_, select
+from sqlalchemy import Connection, Table, and_, bindparam, exists, literal_column, or_, select
 
 from elbowroom.backend.readings import SIGNALS, Reading, Sample
 from elbowroom.backend.store import summary
 from elbowroom.backend.store.columns import Floor
 from elbowroom.backend.store.schema import ROLLUP_SECONDS, samples, samples_5m, socket_samples, socket_samples_5m
+from elbowroom.backend.store.summary import Query
 
 _WIDTH = len(SIGNALS) + 1  # a reading's columns: its numbers and the source of its traffic
 
@@ -40,9 +41,9 @@ def read(connection: Connection, system_id: int, start: float, end: float, step:
     bounds = {"system_id": system_id, "start": start, "split": split, "end": end}
     sockets = defaultdict(list)
     for _, time, socket, _, _, *values in connection.execute(_query(socket_samples_5m, seconds), bounds):
-        sockets[time].append(_reading(*values, socket))
+        sockets[time].append(_socket(values, socket))
     return [
-        Bucket(time, _reading(*values[:_WIDTH]), _peak(values), tuple(sockets[time]), seconds, duration)
+        Bucket(time, Reading(*values[:_WIDTH]), _peak(values), tuple(sockets[time]), seconds, duration)
         for _, time, _, duration, *values in connection.execute(_query(samples_5m, seconds), bounds)
     ]
 
@@ -73,9 +74,9 @@ def export(
     )
     sockets = defaultdict(list)
     for _, time, socket, *values in connection.execute(query.order_by(socket_samples.c.time, socket_samples.c.socket)):
-        sockets[time].append(_reading(*values, socket))
+        sockets[time].append(_socket(values, socket))
     return [
-        Sample(time, observed_at, duration, _reading(*values), tuple(sockets[time]))
+        Sample(time, observed_at, duration, Reading(*values), tuple(sockets[time]))
         for _, time, observed_at, duration, *values in rows
     ]
 
@@ -112,7 +113,7 @@ def _rolled_until(connection: Connection, system_id: int, start: float, end: flo
 
 
 @functools.lru_cache(maxsize=32)
-def _query(rollups: Table, step: int) -> Select[Any]:
+def _query(rollups: Table, step: int) -> Query:
     """Roll-ups before the split and raw samples after it. A sealed roll-up always counts: its samples are gone."""
     rolled, raw = rollups.c, samples.c
     query = summary.summarise(
@@ -134,9 +135,9 @@ def _query(rollups: Table, step: int) -> Select[Any]:
     return query.with_only_columns(*query.selected_columns.values()[: -len(SIGNALS)]).order_by("bucket", "socket")
 
 
-def _reading(*values: Any) -> Reading:
-    return Reading(*values)
-
-
 def _peak(values: list[Any]) -> Reading:
-    return _reading(*values[_WIDTH:], values[_WIDTH - 1])
+    return Reading(*[*values[_WIDTH:], values[_WIDTH - 1]])
+
+
+def _socket(values: list[Any], socket: int) -> Reading:
+    return msgspec.structs.replace(Reading(*values), socket=socket)

@@ -18,7 +18,7 @@ def append(connection: Connection, table: Table, rows: Sequence[msgspec.Struct])
 
 def recent(
     connection: Connection, table: Table, node: str | None, limit: int, since: float | None
-) -> Sequence[Row[Any]]:
+) -> Sequence[Row[*tuple[Any, ...]]]:
     query = select(*table.columns.values()[1:]).order_by(table.c.time.desc(), table.c.id.desc()).limit(limit)
     if node is not None:
         query = query.where(table.c.node == node)

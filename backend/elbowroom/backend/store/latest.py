@@ -4,11 +4,12 @@ Every writer numbers its own transactions, and they commit in that order. A read
 therefore misses no commit and trusts no clock, and writers share no lock.
 """
 
+import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, or_, select, true
+from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, delete, or_, select, true
 
 from elbowroom.backend.store import bulk
 from elbowroom.backend.store.columns import text_of_micros, text_of_seconds
@@ -35,9 +36,9 @@ def put(connection: Connection, rows: Sequence[Latest], writer: int) -> None:
     """Never goes back in time. `writer` is below 2^63 and belongs to one process, which writes on one lane."""
     if not rows:
         return
-    sequence = (connection.scalar(_SEQUENCE, {"writer": writer}) or 0) + 1
-    newest = max(row.observed_at for row in rows)
-    bulk.upsert(connection, writers, [(writer, sequence, text_of_seconds(newest))])
+    # A writer that was forgotten starts at random, so that no reader mistakes its new numbers for those it has seen.
+    sequence = (connection.scalar(_SEQUENCE, {"writer": writer}) or random.getrandbits(62)) + 1
+    bulk.upsert(connection, writers, [(writer, sequence)])
     samples, pods = [], []
     for row in sorted(rows, key=lambda row: row.system_id):  # two replicas lock in one order, and cannot deadlock
         head = (row.system_id, writer, sequence)
@@ -51,12 +52,12 @@ def put(connection: Connection, rows: Sequence[Latest], writer: int) -> None:
 
 def changed(connection: Connection, cursor: Cursor | None, skip_writer: int | None) -> tuple[list[Latest], Cursor]:
     """What was put since `cursor`, or everything, and the next cursor. A row may come twice."""
-    ahead: dict[int, int] = {writer: sequence for writer, sequence in connection.execute(_WRITERS).all()}  # noqa: C416
+    ahead = {row.id: row.sequence for row in connection.execute(_WRITERS)}
     moved = {}
     for writer, sequence in ahead.items():
         seen = (cursor or {}).get(writer, 0)
         if writer != skip_writer and sequence != seen:
-            moved[writer] = seen if seen < sequence else 0  # it began anew, as after a restore from a backup
+            moved[writer] = seen if seen < sequence else 0  # it began anew
     if cursor is not None and not moved:
         return [], ahead
 
@@ -73,3 +74,10 @@ def changed(connection: Connection, cursor: Cursor | None, skip_writer: int | No
         .where(or_(is_new(latest_samples), pods.system_id.is_not(None)))
     )
     return [Latest(*row) for row in connection.execute(query)], ahead
+
+
+def forget_writers(connection: Connection) -> None:
+    """Drops the writers whose every row has been replaced: each start of a backend makes a new one."""
+    unused = (writers.c.id.not_in(select(table.c.writer)) for table in (latest_samples, latest_pods))
+    for writer, sequence in connection.execute(_WRITERS.where(*unused)).all():
+        connection.execute(delete(writers).where(writers.c.id == writer, writers.c.sequence == sequence))

@@ -194,9 +194,7 @@ latest_pods = Table(
     _required("observed_at", Seconds),
 )
 
-writers = Table(
-    "writers", metadata, _key("id", BigInteger), _required("sequence", BigInteger), _required("observed_at", Seconds)
-)
+writers = Table("writers", metadata, _key("id", BigInteger), _required("sequence", BigInteger))
 
 rollup_queue = Table(
     "rollup_queue",

@@ -11,10 +11,11 @@ from elbowroom.backend.readings import SIGNALS
 from elbowroom.backend.store.columns import Floor
 from elbowroom.backend.store.schema import PEAKS, samples, samples_5m, socket_samples, socket_samples_5m
 
+Query = Select[*tuple[Any, ...]]
 ROLLUPS = (samples_5m, socket_samples_5m)
 
 
-def raw(rollups: Table, *conditions: ColumnElement[bool]) -> Select[Any]:
+def raw(rollups: Table, *conditions: ColumnElement[bool]) -> Query:
     """The samples that meet conditions on `samples`, each in the shape of a row of `rollups`."""
     table = socket_samples if rollups is socket_samples_5m else samples
     query = select(
@@ -33,11 +34,11 @@ def raw(rollups: Table, *conditions: ColumnElement[bool]) -> Select[Any]:
     return query.where(*conditions)
 
 
-def rolled(rollups: Table, *conditions: ColumnElement[bool]) -> Select[Any]:
+def rolled(rollups: Table, *conditions: ColumnElement[bool]) -> Query:
     return select(*(column for column in rollups.columns if column.name != "sealed")).where(*conditions)
 
 
-def summarise(step: int, *sources: Select[Any]) -> Select[Any]:
+def summarise(step: int, *sources: Query) -> Query:
     """One row a system, socket and `step` seconds. Means are weighted by duration, over the rows that have a value."""
     part = (union_all(*sources) if len(sources) > 1 else sources[0]).subquery("part").c
 

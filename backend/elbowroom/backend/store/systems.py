@@ -108,7 +108,7 @@ def _values(source: Source, now: float) -> dict[str, Any]:
     }
 
 
-def _source(row: Row[Any]) -> Source:
+def _source(row: Row[*tuple[Any, ...]]) -> Source:
     counts = {field: getattr(row, column) for field, column in _COUNTS.items()}
     return Source(
         claim=Claim(row.claimed_uuid, row.name),

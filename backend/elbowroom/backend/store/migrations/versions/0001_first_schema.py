@@ -17,7 +17,7 @@ SIGNALS = """cpu_capacity cpu_used cpu_stolen memory_capacity memory_used cpu_bo
 POD_SIGNALS = """cpu_used memory_used cpu_throttled cpu_pressure memory_pressure io_pressure instructions_per_second
     cycles_per_second ipc l3_misses_per_second memory_bytes_per_second counter_coverage"""
 
-TIME = mysql.DATETIME(fsp=6).with_variant(sqlite.DATETIME(), "sqlite")
+TIME = mysql.DATETIME(fsp=6).with_variant(sqlite.DATETIME(), "sqlite")  # type: ignore[no-untyped-call]
 BLOB = sa.LargeBinary().with_variant(mysql.MEDIUMBLOB, "mysql")
 SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 INT, BIG, DOUBLE, TEXT, JSON, BOOL = sa.Integer, sa.BigInteger, sa.Double, sa.Text, sa.JSON, sa.Boolean
@@ -180,7 +180,7 @@ def create_private() -> None:
         required(sample=BLOB, observed_at=TIME),
     )
     create("latest_pods", key(system_id=INT), required(writer=BIG, sequence=BIG, pods=BLOB, observed_at=TIME))
-    create("writers", key(id=BIG), required(sequence=BIG, observed_at=TIME))
+    create("writers", key(id=BIG), required(sequence=BIG))
     create("rollup_queue", serial(SERIAL), required(due_at=TIME, buckets=BLOB), by_due="due_at")
     create(
         "expired_samples",

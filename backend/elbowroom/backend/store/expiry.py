@@ -1,0 +1,93 @@
+"""Finding and deleting what is past its time, a small indexed chunk at a time. Raw samples leave through `rollups`."""
+
+from itertools import pairwise
+from typing import Any
+
+from sqlalchemy import Column, ColumnElement, Connection, Table, delete, or_, select, tuple_, update
+
+from elbowroom.backend.store import bulk, latest, nodes, schema
+from elbowroom.backend.store.retention import Cutoffs
+from elbowroom.backend.store.schema import latest_pods, latest_samples, samples, systems
+
+_ROWS_A_CHUNK = 300
+_SYSTEMS_A_CHUNK = 20
+
+
+def aged_columns(cutoffs: Cutoffs) -> list[tuple[Column[Any], float]]:
+    """The tables whose rows simply age out: the column that tells, and the time before which they do."""
+    return [
+        (schema.pod_samples.c.observed_at, cutoffs.pod_samples),
+        (schema.samples_5m.c.time, cutoffs.rollups - schema.ROLLUP_SECONDS),
+        (schema.socket_samples_5m.c.time, cutoffs.rollups - schema.ROLLUP_SECONDS),
+        (schema.expired_samples.c.observed_at, cutoffs.rollups - 2 * schema.ROLLUP_SECONDS),
+        (schema.recommendations.c.time, cutoffs.decisions),
+        (schema.actions.c.time, cutoffs.decisions),
+    ]
+
+
+def delete_older(connection: Connection, column: Column[Any], before: float) -> bool:
+    """True if there may be more."""
+    return _delete_chunk(connection, column.table, column < before)
+
+
+def systems_with_samples_before(connection: Connection, before: float) -> list[int]:
+    oldest = select(samples.c.observed_at).where(samples.c.system_id == systems.c.id).order_by(samples.c.observed_at)
+    return list(connection.scalars(select(systems.c.id).where(oldest.limit(1).scalar_subquery() < before)))
+
+
+def mark_departed(connection: Connection, before: float, now: float, stale_after: float) -> bool:
+    """Takes systems that have been silent since `before` out of the fleet. True if there may be more."""
+    query = (
+        select(systems.c.id, systems.c.name)
+        .outerjoin_from(systems, latest_samples, latest_samples.c.system_id == systems.c.id)
+        .where(systems.c.departed_at.is_(None), before > nodes.LAST_SEEN)
+    )
+    silent = connection.execute(query.limit(_SYSTEMS_A_CHUNK)).all()
+    for system_id, name in silent:
+        unless_back = update(systems).where(systems.c.id == system_id, systems.c.updated_at < before)
+        if connection.execute(unless_back.values(departed_at=now)).rowcount:
+            nodes.elect(connection, name, stale_after)
+    return len(silent) == _SYSTEMS_A_CHUNK
+
+
+def delete_departed(connection: Connection, cutoffs: Cutoffs) -> bool:
+    """Forgets the systems whose history has all aged out. True if there may be more."""
+    before = min(cutoffs.rollups, cutoffs.pod_samples, cutoffs.decisions)
+    return _delete_chunk(connection, systems, systems.c.departed_at < before)
+
+
+def delete_leftovers(connection: Connection) -> bool:
+    """Clears what belongs to departed systems, or to ones deleted by hand. True if there may be more."""
+    known = select(systems.c.id)
+    present = known.where(systems.c.departed_at.is_(None))
+    latest.forget_writers(connection)
+    owners = {latest_samples: present, latest_pods: present, schema.nodes: present, schema.policy_states: known}
+    more = False
+    for table, owner in owners.items():
+        # Found by a plain read first, because a DELETE would lock the rows that it passes, which ingest is writing.
+        query = select(table.c.system_id).where(table.c.system_id.not_in(owner)).limit(_ROWS_A_CHUNK)
+        if gone := connection.scalars(query).all():
+            connection.execute(delete(table).where(table.c.system_id.in_(gone)))
+            more = True
+    return more
+
+
+def unknown_system_with_samples(connection: Connection) -> int | None:
+    """Looks only in the gaps between ids, so that the table is never scanned."""
+    known = [0, *connection.scalars(select(systems.c.id).order_by(systems.c.id)), 2**31]
+    gaps = [(low + 1, high - 1) for low, high in pairwise(known) if high - low > 1]
+    for chunk in bulk.chunks(gaps, 100):
+        within = or_(*(samples.c.system_id.between(*gap) for gap in chunk))
+        found: int | None = connection.scalar(select(samples.c.system_id).where(within).limit(1))
+        if found is not None and connection.scalar(select(systems.c.id).where(systems.c.id == found)) is None:
+            return found
+    return None
+
+
+def _delete_chunk(connection: Connection, table: Table, condition: ColumnElement[bool]) -> bool:
+    if connection.dialect.name == "mysql":
+        statement = delete(table).where(condition).with_dialect_options(mysql_limit=_ROWS_A_CHUNK)
+    else:
+        keys = table.primary_key.columns
+        statement = delete(table).where(tuple_(*keys).in_(select(*keys).where(condition).limit(_ROWS_A_CHUNK)))
+    return connection.execute(statement).rowcount == _ROWS_A_CHUNK

@@ -1,0 +1,132 @@
+"""Keeps the database bounded: the leader rolls up and expires in small transactions, resting between them."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar, TypeVarTuple
+
+from sqlalchemy import Connection
+
+from elbowroom.backend.fleet.fleet import STALE_AFTER_SECONDS
+from elbowroom.backend.leadership import Leadership
+from elbowroom.backend.store import bulk, expiry, nodes, rollup_queue, rollups
+from elbowroom.backend.store.database import Database, StoreUnavailableError
+from elbowroom.backend.store.retention import RetentionSettings
+from elbowroom.v1.errors import ElbowroomError
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+_ROLL_UP_SECONDS = 2.0
+_EXPIRE_SECONDS = 10.0
+_LEAST_REST_SECONDS = 0.005
+# A system's samples are left to overstay this long, so that a transaction takes a full chunk and not one bucket.
+_OVERSTAY_SECONDS = 1200.0
+# After an outage of the backend or the database every node looks silent, until its agent is back.
+_RECONNECT_SECONDS = 60.0
+_END_OF_TIME = 2.0**37
+
+log = logging.getLogger(__name__)
+
+
+class _NotLeadingError(Exception):
+    pass
+
+
+class Retention:
+    def __init__(
+        self,
+        database: Database,
+        settings: Callable[[], RetentionSettings],
+        leadership: Leadership,
+        clock: Callable[[], float],
+    ) -> None:
+        self._database, self._settings, self._leadership, self._clock = database, settings, leadership, clock
+        self._turn = asyncio.Lock()  # the jobs take turns, so that a long expiry does not hold up the roll-ups
+        self._late_systems: set[int] = set()  # they sent samples that had already expired
+        self._in_touch_since = clock()
+        self._complaint = ""
+
+    async def run(self) -> None:
+        await asyncio.gather(
+            self._repeat(self.roll_up, _ROLL_UP_SECONDS),
+            self._repeat(self.expire_samples, _EXPIRE_SECONDS),
+            self._repeat(self.expire_records, _EXPIRE_SECONDS),
+            self._repeat(self.expire_systems, _EXPIRE_SECONDS),
+        )
+
+    async def roll_up(self) -> None:
+        """Brings every bucket that has ended up to date."""
+        while True:
+            now = self._clock()
+            entries, buckets = await self._step(rollup_queue.due, now)
+            if not entries:
+                return
+            oldest = rollup_queue.bucket_of(self._settings().cutoffs(now).samples)
+            for start in [start for start in buckets if start < oldest]:
+                self._late_systems |= buckets.pop(start)
+            for job in await asyncio.to_thread(list, rollups.jobs(buckets)):
+                await self._step(rollups.refresh, job)
+            for chunk in bulk.chunks(entries, 500):
+                await self._step(rollup_queue.remove, chunk)
+
+    async def expire_samples(self) -> None:
+        now = self._clock()
+        before = self._settings().cutoffs(now).samples
+        overdue = before - min(_OVERSTAY_SECONDS, (now - before) / 10)
+        late, self._late_systems = self._late_systems, set()
+        for system_id in sorted({*late, *await self._step(expiry.systems_with_samples_before, overdue)}):
+            # The settings are read for each chunk, so that correcting a mistake in them stops its damage at once.
+            while await self._step(rollups.seal, system_id, self._settings().cutoffs(now).samples):
+                pass
+        while (unknown := await self._step(expiry.unknown_system_with_samples)) is not None:
+            await self._step(rollups.seal, unknown, _END_OF_TIME)
+
+    async def expire_records(self) -> None:
+        now, finished = self._clock(), set()
+        while columns := [
+            pair for pair in expiry.aged_columns(self._settings().cutoffs(now)) if pair[0] not in finished
+        ]:
+            for column, before in columns:
+                if not await self._step(expiry.delete_older, column, before):
+                    finished.add(column)
+
+    async def expire_systems(self) -> None:
+        now = self._clock()
+        cutoffs = self._settings().cutoffs(now)
+        if now - self._in_touch_since >= min(_RECONNECT_SECONDS, now - cutoffs.departed):
+            await self._exhaust(expiry.mark_departed, cutoffs.departed, now, STALE_AFTER_SECONDS)
+        await self._exhaust(expiry.delete_departed, cutoffs)
+        await self._exhaust(expiry.delete_leftovers)
+        for name in await self._step(nodes.contested):
+            await self._step(nodes.elect, name, STALE_AFTER_SECONDS)
+
+    async def _repeat(self, job: Callable[[], Awaitable[None]], seconds: float) -> None:
+        while True:
+            try:
+                await job()
+            except _NotLeadingError:
+                self._in_touch_since = self._clock()
+            except StoreUnavailableError as error:
+                self._in_touch_since = self._clock()
+                log.debug("retention is waiting: %s", error)  # ingest reports the outage
+            except ElbowroomError as error:
+                if str(error) != self._complaint:
+                    self._complaint = str(error)
+                    log.error("retention has stopped: %s", error)
+            await asyncio.sleep(seconds)
+
+    async def _exhaust(self, function: Callable[[Connection, *Arguments], bool], *arguments: *Arguments) -> None:
+        while await self._step(function, *arguments):
+            pass
+
+    async def _step(self, function: Callable[[Connection, *Arguments], T], *arguments: *Arguments) -> T:
+        """One transaction, then a rest as long as it took: a slow database is asked for less."""
+        async with self._turn:
+            if not self._leadership.leading:
+                raise _NotLeadingError
+            started = time.monotonic()
+            result = await self._database.run(function, *arguments, lane="upkeep")
+            await asyncio.sleep(max(_LEAST_REST_SECONDS, time.monotonic() - started))
+            return result
