@@ -1,7 +1,8 @@
 """Asking a backend, with its failures put in an operator's words."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import grpc
 
@@ -9,6 +10,8 @@ from elbowroom.v1.endpoint import Endpoint
 from elbowroom.v1.errors import ElbowroomError
 
 TIMEOUT_SECONDS = 20.0
+
+Page = TypeVar("Page")
 
 
 @contextmanager
@@ -19,6 +22,16 @@ def connect(endpoint: Endpoint) -> Iterator[grpc.Channel]:
             yield channel
     except grpc.RpcError as error:
         raise ElbowroomError(_describe(error, endpoint)) from error
+
+
+def pages(call: Callable[..., Page], request: Any, endpoint: Endpoint) -> Iterator[Page]:
+    """Every page of one of FleetService's lists."""
+    while True:
+        page: Any = call(request, metadata=endpoint.metadata(), timeout=TIMEOUT_SECONDS)
+        yield page
+        if not page.next_page_token:
+            return
+        request.page_token = page.next_page_token
 
 
 def _describe(error: grpc.RpcError, endpoint: Endpoint) -> str:

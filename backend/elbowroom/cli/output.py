@@ -71,6 +71,11 @@ def _value(value: Any) -> Any:
     return as_dict(value) if isinstance(value, Message) else value
 
 
+def optional(message: Message, field: str) -> Any:
+    """A field's value, or None where protobuf would make up a zero."""
+    return getattr(message, field) if message.HasField(field) else None
+
+
 def number(value: float | None, digits: int = 2) -> str:
     return ABSENT if value is None else f"{value:.{digits}f}"
 

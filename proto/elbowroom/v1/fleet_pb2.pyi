@@ -705,8 +705,16 @@ class HistoryBucket(_message.Message):
     MEAN_FIELD_NUMBER: _builtins.int
     PEAK_FIELD_NUMBER: _builtins.int
     SOCKETS_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    DURATION_FIELD_NUMBER: _builtins.int
+    step: _builtins.float
+    """Its length in seconds: the step, rounded up to whole roll-ups where it is made from those."""
+    duration: _builtins.float
+    """The seconds of it that were measured."""
     @_builtins.property
-    def time(self) -> _timestamp_pb2.Timestamp: ...
+    def time(self) -> _timestamp_pb2.Timestamp:
+        """Its start."""
+
     @_builtins.property
     def mean(self) -> _reading_pb2.Reading: ...
     @_builtins.property
@@ -722,10 +730,12 @@ class HistoryBucket(_message.Message):
         mean: _reading_pb2.Reading | None = ...,
         peak: _reading_pb2.Reading | None = ...,
         sockets: _abc.Iterable[_reading_pb2.Reading] | None = ...,
+        step: _builtins.float = ...,
+        duration: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["mean", b"mean", "peak", b"peak", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["mean", b"mean", "peak", b"peak", "sockets", b"sockets", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "mean", b"mean", "peak", b"peak", "sockets", b"sockets", "step", b"step", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -12,6 +12,7 @@ from elbowroom.backend.sources import Claim, Registration, Source
 
 State = Literal["fresh", "stale", "unknown"]
 STALE_AFTER_SECONDS = 60.0
+_MOST_CONFLICTS = 5
 
 
 class Fleet:
@@ -52,8 +53,9 @@ class Fleet:
         return node_facts(node.annotations if node else {}, self._node_settings.get(name))
 
     def conflicts(self, system: System) -> list[str]:
-        """The other names under which this system's UUID is claimed."""
-        return [other.name for other in self._by_claimed_uuid.get(system.source.claim.uuid, ()) if other is not system]
+        """The first few other names under which this system's UUID is claimed. A whole fleet can share one."""
+        claimants = self._by_claimed_uuid.get(system.source.claim.uuid, [])[: _MOST_CONFLICTS + 1]
+        return [other.name for other in claimants if other is not system][:_MOST_CONFLICTS]
 
     def admit(self, source: Source, now: float) -> System:
         """The system for a source, made if it is new. This works without the store, whose answer comes later."""
@@ -63,7 +65,7 @@ class Fleet:
             uuid = claim.clone_uuid if claim.uuid in self._by_uuid else claim.uuid
             system = self.systems[claim] = self._by_uuid[uuid] = System(source, uuid, now)
             self._by_claimed_uuid.setdefault(claim.uuid, []).append(system)
-        elif system.source != source:
+        elif system.source is not source and system.source != source:
             system.source = source
             if self.nodes.get(claim.name) is system:
                 if not source.is_node:
@@ -71,10 +73,11 @@ class Fleet:
                 self._node_changed(claim.name)
         return system
 
-    def register(self, system: System, registration: Registration) -> None:
-        """Takes the store's word on who a system is."""
+    def register(self, system: System, stored: Source, registration: Registration) -> None:
+        """Takes the store's word on who a system is, and notes what the store holds of it."""
         if self.systems.get(system.source.claim) is not system:
             return  # forgotten meanwhile
+        system.stored_source = system.source if stored == system.source else stored
         if self._by_uuid.get(system.uuid) is system:
             del self._by_uuid[system.uuid]
         holder = self._by_uuid.get(registration.uuid)
@@ -121,9 +124,10 @@ class Fleet:
         self._by_claimed_uuid[claim.uuid].remove(system)
         if not self._by_claimed_uuid[claim.uuid]:
             del self._by_claimed_uuid[claim.uuid]
-        system.id, system.observed_at = None, -math.inf
+        system.observed_at = -math.inf
         for listener in self.forget_listeners:
             listener(system)
+        system.id = None
         if self.nodes.get(claim.name) is system:
             del self.nodes[claim.name]
             self._node_changed(claim.name)

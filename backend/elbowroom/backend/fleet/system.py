@@ -12,7 +12,7 @@ _NUMBERS = len(SIGNALS)
 
 
 class System:
-    """Changed by `Fleet` alone."""
+    """Made and moved on by `Fleet`."""
 
     __slots__ = (
         "average",
@@ -27,11 +27,13 @@ class System:
         "sample",
         "socket_averages",
         "source",
+        "stored_source",
         "uuid",
     )
 
     def __init__(self, source: Source, uuid: str, first_seen: float) -> None:
         self.source = source
+        self.stored_source: Source | None = None
         self.uuid = uuid  # provisional until the store has answered, which `id` tells
         self.id: int | None = None
         self.first_seen = first_seen

@@ -85,6 +85,10 @@ class Profile(msgspec.Struct):
             harmed = ipc.count >= _ENOUGH_FOR_BASELINE and ipc.is_far_below(reading.ipc)
             ipc.add(reading.ipc, seconds * _HARMED_WEIGHT if harmed else seconds)
 
+    @property
+    def observations(self) -> int:
+        return max(self.cpu.count, self.memory.count)
+
     def summary(self) -> dict[str, float | None]:
         """The figures that are shown, under their names in SQL and protobuf."""
         spreads = {"cpu": self.cpu, "memory": self.memory, "traffic": self.traffic}

@@ -1,0 +1,52 @@
+"""Gets each system its id from the store, and keeps the store's record of it current."""
+
+from collections.abc import Callable, Iterable
+
+from sqlalchemy import Connection
+
+from elbowroom.backend.fleet.fleet import Fleet
+from elbowroom.backend.fleet.system import System
+from elbowroom.backend.sources import Registration, Source
+from elbowroom.backend.store import systems
+from elbowroom.backend.store.database import Database
+
+_AT_ONCE = 50
+
+
+class Registrar:
+    def __init__(self, fleet: Fleet, database: Database, clock: Callable[[], float]) -> None:
+        self._fleet, self._database, self._clock = fleet, database, clock
+
+    async def ids(self, wanted: Iterable[System]) -> dict[System, int]:
+        known, new = {}, []
+        for system in dict.fromkeys(wanted):
+            if system.id is not None and system.stored_source is system.source:
+                known[system] = system.id
+            else:
+                new.append(system)
+        for start in range(0, len(new), _AT_ONCE):
+            batch = {system: system.source for system in new[start : start + _AT_ONCE]}
+            answers = await self._database.run(self._register, list(batch.values()), self._clock(), lane="ingest")
+            for (system, source), registration in zip(batch.items(), answers, strict=True):
+                self._fleet.register(system, source, registration)
+                known[system] = registration.system_id
+        return known
+
+    async def verify(self) -> None:
+        """After an outage the database may be an older one, in which an id means another system or none."""
+        stored = {
+            source.claim: each.system_id for source, each in await self._database.run(systems.load, lane="ingest")
+        }
+        for claim, system in self._fleet.systems.items():
+            if stored.get(claim) != system.id:
+                system.stored_source = None
+
+    def _register(self, connection: Connection, sources: list[Source], now: float) -> list[Registration]:
+        return [systems.register(connection, each, now, self._fleet.stale_after, self._exists) for each in sources]
+
+    def _exists(self, name: str) -> bool:
+        """In doubt, yes: a needless clone costs some history, and a wrong heir mixes two machines' series."""
+        fleet, cluster = self._fleet, self._fleet.cluster
+        if fleet.state(fleet.nodes.get(name), self._clock()) == "fresh":  # after an outage, all look stale in SQL
+            return True
+        return cluster.watched and (name in cluster.nodes or not cluster.synced)

@@ -1,0 +1,71 @@
+"""`elbowroom backend`: the server."""
+
+import dataclasses
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from elbowroom.backend.server import Options, serve
+from elbowroom.cli.options import FILE, Command, address, bundle, log_level_option, option
+from elbowroom.cli.security_options import security_options
+from elbowroom.v1.endpoint import DEFAULT_ADDRESS
+
+
+def _lease(_context: click.Context, _parameter: click.Parameter, value: str | None) -> tuple[str, str] | None:
+    if value is None:
+        return None
+    match = re.fullmatch(r"([a-z0-9-]{1,63})/([a-z0-9.-]{1,253})", value)
+    if match is None:
+        raise click.BadParameter(f"{value!r} is not NAMESPACE/NAME, such as elbowroom/elbowroom")
+    return match[1], match[2]
+
+
+def _options(**given: Any) -> Options:
+    if given["kubeconfig"] and given["in_cluster"]:
+        raise click.UsageError("give --kubeconfig or --in-cluster, not both")
+    return Options(**given)
+
+
+def backend_options(command: Command) -> Command:
+    """Gives a command `options`. Their `database` is empty unless one was named."""
+    listener = {"metavar": "HOST:PORT", "callback": address}
+    return log_level_option(
+        bundle(
+            "options",
+            _options,
+            database=option(
+                "--database", default="", metavar="URL", help="mysql://USER@HOST/NAME. By default, a SQLite file."
+            ),
+            database_password_file=option("--database-password-file", type=FILE, help="A file with its password."),
+            grpc=option("--grpc", default=DEFAULT_ADDRESS, help="For agents and queries.", **listener),
+            http=option(
+                "--http", default="127.0.0.1:9741", help="For schedulers, metrics and the dashboard.", **listener
+            ),
+            config=option("--config", type=FILE, help="The settings file, which is read again when it changes."),
+            kubeconfig=option("--kubeconfig", type=FILE, help="Watch this cluster."),
+            in_cluster=option("--in-cluster", is_flag=True, help="Watch the cluster that this pod runs in."),
+            lease=option("--lease", metavar="NAMESPACE/NAME", callback=_lease, help="Elect a leader among replicas."),
+            security=security_options,
+        )(command)
+    )
+
+
+def with_sqlite_in(folder: Path, options: Options) -> Options:
+    """The options, with the embedded database if they name no other."""
+    if options.database:
+        return options
+    folder.mkdir(parents=True, exist_ok=True)
+    return dataclasses.replace(options, database=f"sqlite:///{folder / 'elbowroom.db'}")
+
+
+@click.command()
+@backend_options
+def command(options: Options) -> None:
+    """Run the server: take in samples, store them, and serve scores and offers.
+
+    It touches a cluster only with --kubeconfig or --in-cluster, and writes to one only as the settings file allows.
+    Without --database it uses elbowroom.db in the current folder.
+    """
+    serve(with_sqlite_in(Path(), options))

@@ -1,0 +1,122 @@
+"""`elbowroom pods`: what pods use, who is hurting whom, and what was learned of their workloads."""
+
+from typing import Any
+
+import click
+
+from elbowroom.cli import output
+from elbowroom.cli.client import TIMEOUT_SECONDS, connect, pages
+from elbowroom.cli.options import endpoint_options, json_option, option
+from elbowroom.v1 import fleet_pb2 as pb
+from elbowroom.v1.endpoint import Endpoint
+from elbowroom.v1.fleet_pb2_grpc import FleetServiceStub
+
+
+@click.command()
+@click.argument("nodes", nargs=-1, metavar="[NODE]...")
+@option("--namespace", "-n", default="", help="Only this namespace.")
+@option("--noisy", is_flag=True, help="Show the victims of noisy neighbours, with suspects and evidence.")
+@option("--workloads", is_flag=True, help="Show what has been learned of each workload.")
+@endpoint_options
+@json_option
+def command(
+    nodes: tuple[str, ...], namespace: str, noisy: bool, workloads: bool, endpoint: Endpoint, as_json: bool
+) -> None:
+    """List what each pod uses. Pods go by UID unless the backend watches their cluster.
+
+    A NODE is a name or a system UUID. A dash is a value that was not measured.
+    """
+    if workloads and (noisy or nodes):
+        raise click.UsageError("--workloads goes with neither --noisy nor a node")
+    with connect(endpoint) as channel:
+        stub = FleetServiceStub(channel)
+        if noisy:
+            request = pb.ListVictimsRequest(nodes=nodes, namespace=namespace)
+            victims = stub.ListVictims(request, metadata=endpoint.metadata(), timeout=TIMEOUT_SECONDS).victims
+            _show_victims(list(victims), as_json)
+        elif workloads:
+            listing = pages(stub.ListWorkloads, pb.ListWorkloadsRequest(namespace=namespace), endpoint)
+            _show_workloads([output.as_dict(each) for page in listing for each in page.workloads], as_json)
+        else:
+            _show_pods(
+                list(pages(stub.ListPods, pb.ListPodsRequest(nodes=nodes, namespace=namespace), endpoint)), as_json
+            )
+
+
+def _show_pods(listing: list[pb.ListPodsResponse], as_json: bool) -> None:
+    pods = [
+        output.as_dict(status.reading)
+        | output.as_dict(status.pod)
+        | {"age": status.age, "estimated_slowdown": output.optional(status, "estimated_slowdown")}
+        for page in listing
+        for status in page.pods
+    ]
+    pods.sort(key=lambda pod: (pod["node"], -(pod["cpu_used"] or 0)))
+    unknown = {node: reason for page in listing for node, reason in page.unknown_nodes.items()}
+    if as_json:
+        output.show_json(pods)
+    elif pods:
+        headers = ["Node", "Pod", ">CPU", ">Throttled", ">Stalled", ">Memory", ">Traffic", ">IPC", "Workload"]
+        output.show(output.table(headers, map(_pod_row, pods)))
+    elif not unknown:
+        output.show("No pods.")
+    for node, reason in sorted(unknown.items()):
+        click.echo(output.plain(f"{node}: pods unknown: {reason}").plain, err=True)
+
+
+def _pod_row(pod: dict[str, Any]) -> list[str]:
+    stalls = [pod[name] for name in ("cpu_pressure", "memory_pressure", "io_pressure") if pod[name] is not None]
+    return [
+        pod["node"],
+        _name(pod),
+        output.number(pod["cpu_used"]),
+        output.percent(pod["cpu_throttled"]),
+        output.percent(max(stalls, default=None)),
+        output.size(pod["memory_used"]),
+        output.traffic(pod["memory_bytes_per_second"], pod["memory_traffic_source"]),
+        output.number(pod["ipc"]),
+        (pod["workload"] or output.ABSENT).split("/", 1)[-1],
+    ]
+
+
+def _name(pod: dict[str, Any]) -> str:
+    name: str = f"{pod['namespace']}/{pod['name']}" if pod["name"] else pod["uid"]
+    return f"{name} (borrower)" if pod["borrower"] else name
+
+
+def _show_victims(victims: list[pb.Victim], as_json: bool) -> None:
+    found = [output.as_dict(victim) for victim in victims]
+    if as_json:
+        output.show_json(found)
+        return
+    rows = [
+        (
+            victim["pod"]["node"],
+            _name(victim["pod"]),
+            f"{victim['estimated_slowdown']:.2f}x",
+            ", ".join(_name(suspect["pod"]) for suspect in victim["suspects"]) or "none fits",
+            "; ".join([f"Victim: {victim['evidence']}", *(f"suspect: {s['evidence']}" for s in victim["suspects"])]),
+        )
+        for victim in found
+    ]
+    headers = ["Node", "Victim", ">Est. slowdown", "Suspect", "Evidence"]
+    output.show(output.table(headers, rows) if rows else "No victims in the last few minutes of readings.")
+
+
+def _show_workloads(found: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        output.show_json(found)
+        return
+    rows = [
+        (
+            each["name"],
+            *(output.number(each[f"cpu_{kind}"]) for kind in ("typical", "high")),
+            *(output.size(each[f"memory_{kind}"]) for kind in ("typical", "high")),
+            *(output.traffic(each[f"traffic_{kind}"], "estimated") for kind in ("typical", "high")),
+            ", ".join(f"{ipc:.2f} on {model}" for model, ipc in each["baseline_ipc"].items()) or output.ABSENT,
+        )
+        for each in found
+    ]
+    headers = ["Workload", ">CPU", ">High", ">Memory", ">High", ">Traffic", ">High", "Baseline IPC"]
+    empty = "Nothing learned yet: that takes a watched cluster, and a minute of a workload's pods."
+    output.show(output.table(headers, rows) if rows else empty)
