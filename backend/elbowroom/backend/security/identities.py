@@ -90,4 +90,4 @@ class Identities:
 
 def _own_uuids(node: ClusterNode) -> set[str]:
     """What the node's agent arrives at by itself."""
-    return {uuid for uuid in (node.system_uuid, derive_uuid("node", node.name)) if uuid}
+    return {uuid for uuid in (node.system_uuid, node.machine_id, derive_uuid("node", node.name)) if uuid}
