@@ -71,7 +71,8 @@ class Table:
 
     def fresh(self, now: float) -> Mask:
         """For every row."""
-        return now - self._measured[:, 0] <= self._fleet.stale_after
+        ages: Column = now - self._measured[:, 0]
+        return ages <= self._fleet.stale_after
 
     def drop_silent_hosts(self, now: float) -> None:
         """No sample announces that a host has gone stale, so this must be asked for now and then."""

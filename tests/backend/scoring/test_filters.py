@@ -1,0 +1,120 @@
+import msgspec
+import pytest
+
+from elbowroom.backend.scoring.settings import ScoringSettings
+from elbowroom.backend.scoring.stopwatch import Stopwatch
+from tests.support.scoring import GB, GIB, World, pod, traffic
+
+GPU = "example.test/gpu"
+
+
+def refused_to_scheduler(world, what, names):
+    return world.adviser.filter(what, names, Stopwatch("test"))[1]
+
+
+def test_requests_must_fit_where_the_allocatable_is_known():
+    world = World()
+    world.add_node("fits", cpu=4, extended=((GPU, 1), ("pods", 110)))
+    world.add_node("no-gpu")
+    world.add_node("crowded", cpu=4, memory=GIB, extended=((GPU, 1), ("pods", 1)))
+    world.add_node("cordoned", extended=((GPU, 1),), unschedulable=True)
+    world.report("not-watched")
+    world.bind("fits", cpu=2)
+    tenant = world.bind("crowded", cpu=3)
+    wanted = pod(cpu=2, memory=2 * GIB, extended=((GPU, 1),))
+    assert world.refusals(wanted) == {
+        "no-gpu": f"insufficient {GPU}: 1 requested, 0 free",
+        "cordoned": "cordoned",
+        "crowded": "insufficient pods: 1 requested, 0 free; insufficient cpu: 2000m requested, 1000m free; "
+        "insufficient memory: 2048Mi requested, 1024Mi free",
+    }
+    world.cluster.remove_pod(tenant.uid)
+    assert world.refusals(wanted)["crowded"].startswith("insufficient memory")
+    world.reload(requests_fit=False)
+    assert world.refusals(wanted) == {}
+
+
+def test_ceilings_are_off_by_default_and_count_the_pod_when_on():
+    world = World()
+    world.report("cpu", cpu_used=12, **traffic(1))
+    world.report("memory", memory_used=60 * GIB, origin="simulated", **traffic(1))
+    world.report("bus", sockets=[traffic(12), traffic(1)])
+    world.report("blind", cpu_used=10)
+    wanted = pod(cpu=1, memory=GIB, bandwidth=4 * GB)
+    assert world.refusals(wanted) == {}
+    world.reload(ceilings={"cpu": 0.8, "memory": 0.9, "memory-bandwidth": 0.2})
+    assert world.refusals(wanted) == {
+        "cpu": "CPU use would be 81.2%, over the ceiling of 80%",
+        "memory": "memory use would be 95.3%, over the ceiling of 90% (simulated data)",
+        "bus": "memory traffic would be 87.5%, over the ceiling of 20%",
+    }
+
+
+def test_a_scheduler_is_never_refused_every_candidate_on_load_or_on_our_count_of_requests():
+    world = World(ceilings={"cpu": 0.5})
+    for name, used in {"hot": 14, "hotter": 15, "cool": 1, "full": 1, "tiny": 1}.items():
+        world.add_node(name, cpu=1 if name == "tiny" else 16)
+        world.report(name, cpu_used=used)
+    world.bind("full", cpu=15, started_at=1.0)
+    wanted = pod(cpu=2)
+    assert list(refused_to_scheduler(world, wanted, ["hot", "cool", "full"])) == ["hot", "full"]
+    assert list(refused_to_scheduler(world, wanted, ["hot", "hotter", "full"])) == ["full"]
+    assert list(refused_to_scheduler(world, wanted, ["full", "tiny"])) == ["tiny"]
+    assert list(refused_to_scheduler(world, wanted, ["tiny"])) == ["tiny"]
+    assert world.points(wanted, ["hot", "hotter"])["hot"] == 10
+
+
+def test_a_node_over_a_ceiling_gets_no_points_so_that_no_filter_verb_is_needed():
+    world = World(weights={"cpu": 1}, ceilings={"memory": 0.9})
+    world.report("swapping", cpu_used=0, memory_used=63 * GIB)
+    world.report("busy", cpu_used=12)
+    assert world.points(pod(), ["swapping", "busy"]) == {"swapping": 0, "busy": 10}
+
+
+def test_asked_node_by_node_it_refuses_only_while_there_is_hope_of_a_better_node():
+    world = World(ceilings={"cpu": 0.5})
+    world.report("hot", cpu_used=14)
+
+    def refusal(what):
+        return world.adviser.filter_one(what, "hot", Stopwatch("test"))[1]
+
+    assert refusal(pod()) == ""
+    world.report("cool", cpu_used=1)
+    choosy = pod()
+    assert "over the ceiling" in refusal(choosy)
+    world.now += 11
+    assert refusal(choosy) == "" and refusal(pod()) != ""
+
+
+def test_shadow_mode_refuses_nothing_answers_equal_points_and_counts_other_choices():
+    world = World(shadow=True, ceilings={"cpu": 0.5})
+    for name, used in {"hot": 14, "cool": 1, "cool-too": 1.1}.items():
+        world.report(name, cpu_used=used)
+    names = ["hot", "cool", "cool-too"]
+    for node in ("hot", "cool-too", "hot"):
+        wanted = pod()
+        assert refused_to_scheduler(world, wanted, names) == {}
+        assert world.points(wanted, names) == world.points(wanted, names) == dict.fromkeys(names, 10)
+        assert not world.placements.guessed.pods
+        world.bind(node, msgspec.structs.replace(world.bind(node, wanted), terminating=True))
+    world.bind("hot")
+    assert (world.pipeline.shadow.same, world.pipeline.shadow.different) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"profile": "fast"}, "no profile named 'fast': choose from default, bandwidth-per-ipc"),
+        ({"profiles": {"p": {"weights": {"gpu": 1}}}}, "no scorer named 'gpu': choose from cpu, memory-bandwidth"),
+        ({"profiles": {"p": {"weights": {"cpu": -1}}}}, "weight of cpu is -1"),
+        ({"profiles": {"p": {"weights": {"cpu": float("nan")}}}}, "weight of cpu is nan"),
+        ({"profiles": {"p": {"ceilings": {"cpu": 85}}}}, "such as 0.85"),
+        ({"profiles": {"p": {"ceilings": {"disk": 0.5}}}}, "no ceiling named 'disk'"),
+        ({"profiles": {"p": {"resource_weights": {"cpu": 0}}}}, "gives no resource a weight"),
+        ({"profiles": {"p": {"weight": {}}}}, "unknown field `weight`"),
+        ({"volcano_weight": 0}, "volcano_weight is 0"),
+    ],
+)
+def test_a_bad_profile_is_refused_in_words_that_say_how_to_mend_it(settings, words):
+    with pytest.raises(msgspec.ValidationError, match=words):
+        msgspec.convert(settings, ScoringSettings)

@@ -1,0 +1,85 @@
+"""The scoring pipeline in this process, on a clock that the test moves."""
+
+import itertools
+
+import msgspec
+import numpy as np
+
+from elbowroom.backend.fleet.cluster import Cluster, ClusterNode, ClusterPod, Resources
+from elbowroom.backend.fleet.fleet import Fleet
+from elbowroom.backend.fleet.placements import Placements
+from elbowroom.backend.fleet.workloads import Workloads
+from elbowroom.backend.readings import PodReading, PodReadings, Reading, Sample, completed
+from elbowroom.backend.scoring.advice import Adviser
+from elbowroom.backend.scoring.pipeline import Pipeline
+from elbowroom.backend.scoring.settings import ScoringSettings
+from elbowroom.backend.scoring.stopwatch import Stopwatch
+from elbowroom.backend.sources import Claim, Source, Topology
+from elbowroom.v1.identity import derive_uuid
+
+GB, GIB = 1e9, 2**30
+_numbers = itertools.count()
+
+
+def pod(cpu=0.0, memory=0, extended=(), **fields):
+    """A pod with a UID of its own."""
+    name = f"pod-{next(_numbers)}"
+    requests = Resources(round(1000 * cpu), memory, extended)
+    return ClusterPod(**{"uid": name, "name": name, "requests": requests} | fields)
+
+
+def traffic(gigabytes, source="measured"):
+    return {"memory_bytes_per_second": gigabytes * GB, "memory_traffic_source": source}
+
+
+class World:
+    def __init__(self, **settings):
+        self.now = 1_800_000_000.0
+        self.cluster = Cluster(watched=True)
+        self.fleet = Fleet(self.cluster)
+        self.workloads = Workloads(self.fleet)
+        self.placements = Placements(self.fleet, self.workloads, self.clock)
+        self.reload(**settings)
+        self.pipeline = Pipeline(self.fleet, self.workloads, self.placements, lambda: self.settings, self.clock)
+        self.adviser = Adviser(self.pipeline)
+
+    def clock(self):
+        return self.now
+
+    def reload(self, shadow=False, **profile):
+        self.settings = msgspec.convert({"shadow": shadow, "profiles": {"default": profile}}, ScoringSettings)
+
+    def report(self, name, age=0.0, sockets=(), pods=None, is_node=True, origin="live", model="Test CPU", **machine):
+        """A sample that replaces the moving average. By default a quarter of 16 CPUs and of 64 GiB is used."""
+        self.now += 1e-6
+        machine = {"cpu_capacity": 16, "cpu_used": 4, "memory_capacity": 64 * GIB, "memory_used": 16 * GIB} | machine
+        sockets = tuple(completed(Reading(socket=index, **socket)) for index, socket in enumerate(sockets))
+        topology = Topology(machine["cpu_capacity"], sockets=len(sockets) or 1, l3_bytes=2**25, cpu_model=model)
+        source = Source(Claim(derive_uuid("test", name), name), topology, is_node, origin)
+        pods = None if pods is None else PodReadings(15.0, tuple(PodReading(**reading) for reading in pods))
+        at = self.now - age
+        sample = Sample(round(at * 1e6), at, 300.0, completed(Reading(**machine), sockets), sockets, pods)
+        system = self.fleet.admit(source, self.now)
+        self.fleet.observe(system, sample)
+        return system
+
+    def add_node(self, name, cpu=16, memory=64 * GIB, extended=(("pods", 110),), **fields):
+        self.cluster.put_node(ClusterNode(name, allocatable=Resources(1000 * cpu, memory, extended), **fields))
+
+    def bind(self, node, what=None, **fields):
+        bound = msgspec.structs.replace(what or pod(**fields), node=node)
+        self.cluster.put_pod(bound)
+        return bound
+
+    def scores(self, pod=None, profile=None, names=None):
+        ranking = self.pipeline.rank(names, pod, profile)
+        return dict(zip(ranking.names, ranking.scores.tolist(), strict=True))
+
+    def refusals(self, pod):
+        ranking = self.pipeline.rank(None, pod)
+        return {name: reason for name, reason in zip(ranking.names, ranking.reasons(), strict=True) if reason}
+
+    def points(self, pod, names):
+        """As the extender answers, so the pod then counts on the best node."""
+        _, points = self.adviser.prioritize(pod, names, Stopwatch("test"))
+        return dict(zip(names, np.rint(points).astype(int).tolist(), strict=True))
