@@ -1,0 +1,56 @@
+{{- $name := printf "%s-backend" (include "elbowroom.name" .) }}
+{{- $switches := include "elbowroom.switches" . | fromYaml -}}
+{{ include "elbowroom.leaderAccount" (list . "backend") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "elbowroom.labels" (list . "backend") | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [list, watch]
+  # Their owners say which workload a pod belongs to.
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  {{- if has "on" (values $switches) }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- end }}
+  {{- if eq $switches.publish "on" }}
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  {{- end }}
+  {{- if has "on" (list $switches.evict $switches.steer) }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]  # taints
+  {{- end }}
+  {{- if eq $switches.evict "on" }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "elbowroom.labels" (list . "backend") | nindent 4 }}
+{{ include "elbowroom.grant" (list . "backend" "ClusterRole" $name) }}

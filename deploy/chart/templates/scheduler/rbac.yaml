@@ -1,0 +1,13 @@
+{{- if .Values.scheduler.enabled }}
+{{- $name := printf "%s-scheduler" (include "elbowroom.name" .) }}
+{{ include "elbowroom.leaderAccount" (list . "scheduler") }}
+{{- range $role := list "kube-scheduler" "volume-scheduler" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}-as-{{ $role }}
+  labels: {{- include "elbowroom.labels" (list $ "scheduler") | nindent 4 }}
+{{ include "elbowroom.grant" (list $ "scheduler" "ClusterRole" (printf "system:%s" $role)) }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,38 @@
+{{- /* Each secret is made once: an upgrade finds it in the cluster and keeps it. deploy/make-secrets makes the same. */ -}}
+{{- if .Values.secrets.generate }}
+{{- $name := include "elbowroom.name" . }}
+
+{{- $passwords := dict "read-token" "token" }}
+{{- if eq .Values.database.type "bundled" }}
+  {{- $_ := set $passwords "mysql" "password" }}
+{{- end }}
+{{- range $secret, $key := $passwords }}
+{{- $kept := lookup "v1" "Secret" $.Release.Namespace (printf "%s-%s" $name $secret) }}
+---
+apiVersion: v1
+kind: Secret
+metadata: {{- include "elbowroom.metadata" (list $ $secret) | nindent 2 }}
+data:
+  {{ $key }}: {{ dig "data" $key "" $kept | default (randAlphaNum 48 | b64enc) | quote }}
+{{- end }}
+
+{{- if not .Values.tls.certManager.enabled }}
+{{- $kept := lookup "v1" "Secret" .Release.Namespace (printf "%s-tls" $name) }}
+---
+apiVersion: v1
+kind: Secret
+metadata: {{- include "elbowroom.metadata" (list . "tls") | nindent 2 }}
+type: kubernetes.io/tls
+data:
+  {{- if $kept }}
+  {{- toYaml $kept.data | nindent 2 }}
+  {{- else }}
+  {{- /* The authority's key is kept nowhere, so it can sign nothing else. */}}
+  {{- $authority := genCA "elbowroom authority" 3650 }}
+  {{- $server := genSignedCert "elbowroom" (list "127.0.0.1") (include "elbowroom.dnsNames" . | fromJsonArray) 3650 $authority }}
+  ca.crt: {{ $authority.Cert | b64enc }}
+  tls.crt: {{ $server.Cert | b64enc }}
+  tls.key: {{ $server.Key | b64enc }}
+  {{- end }}
+{{- end }}
+{{- end }}

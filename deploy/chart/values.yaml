@@ -1,0 +1,129 @@
+# The defaults watch and write nothing to nodes or pods. docs/deploying.md has the steps from here to lending.
+
+image:
+  repository: elbowroom  # none is published: build deploy/Dockerfile and name your own
+  tag: ""                # empty: the chart's appVersion
+  digest: ""             # sha256:..., used in place of the tag
+  pullPolicy: IfNotPresent
+imagePullSecrets: []     # [{name: registry-login}]
+
+logLevel: info
+listenAddress: 0.0.0.0   # "::" where pods have IPv6 addresses first
+
+# An existing PriorityClass. Empty: the chart makes one that goes to the front of the queue and preempts nothing.
+priorityClassName: ""
+
+# Each is off, dry-run or on. Only "on" gives the backend the right to do it.
+controller:
+  publish: "off"  # offers become extended resources on opted-in nodes
+  evict: "off"    # borrowers are evicted from a node over its watermark
+  steer: "off"    # contended nodes get a PreferNoSchedule taint
+
+# The backend's settings file (docs/settings.md), apart from the three switches above.
+settings: {}
+
+agent:
+  # SYS_ADMIN for kernels that refuse PERFMON: Debian's and Ubuntu's at their default perf_event_paranoid, and
+  # any before 5.8. "none" does without hardware counters.
+  capability: PERFMON
+  podCounters: false
+  resctrl: false                   # mount /sys/fs/resctrl, which every node must then have
+  stateDir: /var/lib/elbowroom     # on the node, so that the spool outlives the pod
+  machineIdFile: /etc/machine-id   # "" on nodes that have none
+  extraArgs: []
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {cpu: 500m, memory: 192Mi}
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: [{operator: Exists}]
+  affinity: {}
+  podAnnotations: {}
+
+backend:
+  replicas: 1           # more than one also makes a PodDisruptionBudget
+  agentTokenSecret: ""  # a Secret whose key "token" admits agents outside the cluster, such as on hypervisors
+  extraArgs: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1536Mi}
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+
+database:
+  type: bundled  # bundled (one MySQL pod), external (your MySQL) or sqlite (a trial)
+  persistence:   # of bundled and sqlite
+    enabled: true
+    size: 20Gi
+    storageClass: ""  # empty: the cluster's default
+  external:
+    url: ""             # mysql://USER@HOST:3306/DATABASE, with no password
+    existingSecret: ""  # mounted at /etc/elbowroom/database, so it can also hold a CA that the URL names
+    passwordKey: password
+
+mysql:  # the bundled one
+  image:
+    repository: docker.io/library/mysql
+    tag: "8.4"
+    digest: ""
+    pullPolicy: IfNotPresent
+  config:  # options of [mysqld]
+    innodb_buffer_pool_size: 512M
+    innodb_redo_log_capacity: 512M
+  resources:
+    requests: {cpu: 100m, memory: 768Mi}
+    limits: {memory: 1536Mi}
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+
+secrets:
+  # false where the chart is rendered without a cluster (helm template, Argo CD), which would make new secrets at
+  # every render. deploy/make-secrets then makes them once.
+  generate: true
+
+tls:
+  http: false  # gRPC always has TLS. true adds it to the dashboard, /metrics and the schedulers' routes
+  certManager:
+    enabled: false
+    issuerRef: {}  # {kind: ClusterIssuer, name: ...}, one that fills ca.crt. Empty: a CA of the chart's own
+
+# A second, stock kube-scheduler for pods with "schedulerName: elbowroom".
+scheduler:
+  enabled: false
+  name: elbowroom
+  replicas: 1
+  weight: 5
+  filter: false  # also call the extender's filter
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    tag: ""  # empty: the cluster's version
+    digest: ""
+    pullPolicy: IfNotPresent
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers, besides the chart's own pods.
+  grpcFrom: []  # clients, and agents outside the cluster
+  httpFrom: []  # Prometheus, and the cluster's own scheduler
+
+monitoring:
+  serviceMonitor: {enabled: false, interval: 30s, labels: {}}
+  prometheusRule: {enabled: false, labels: {}}
+  grafanaDashboard: {enabled: false, labels: {grafana_dashboard: "1"}}
+
+cleanup:
+  enabled: true  # helm uninstall removes the offers, taints and annotations that were written to nodes
+  resources:
+    requests: {cpu: 10m, memory: 128Mi}
+    limits: {memory: 512Mi}
