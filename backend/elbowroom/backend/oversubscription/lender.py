@@ -11,7 +11,15 @@ from elbowroom.backend.fleet.system import System
 from elbowroom.backend.leadership import Leadership
 from elbowroom.backend.oversubscription import cuts
 from elbowroom.backend.oversubscription.offer import Offer, Tally
-from elbowroom.backend.oversubscription.outlook import Outlook, Pair, Period, decode_state, encode_state, protected_use
+from elbowroom.backend.oversubscription.outlook import (
+    Outlook,
+    Pair,
+    Period,
+    capacity_of,
+    decode_state,
+    encode_state,
+    protected_use,
+)
 from elbowroom.backend.oversubscription.policies.base import Policy
 from elbowroom.backend.oversubscription.pressure import Pressure
 from elbowroom.backend.oversubscription.settings import OversubscriptionSettings
@@ -82,7 +90,7 @@ class Lender:
         elif account is None or use is None:
             tally = Tally("not measured", _NOTHING, "its samples lack CPU or memory use, or their capacity")
         else:
-            capacity, outlook = _capacity(system.average), account.outlook
+            capacity, outlook = capacity_of(system.average), account.outlook
             if not outlook.fits(policy, capacity, now):
                 outlook = Outlook.begin(policy, capacity)
             stepped = outlook.offers is not None
@@ -125,7 +133,7 @@ class Lender:
 
     def _cut(self, tally: Tally, system: System, account: _Account, policy: Policy, outlook: Outlook) -> None:
         cluster, settings = self.fleet.cluster, self.settings()
-        cuts.cut_reserved(tally, policy, cluster.nodes.get(system.name), _capacity(system.average))
+        cuts.cut_reserved(tally, policy, cluster.nodes.get(system.name), capacity_of(system.average))
         cuts.cut_warm_up(tally, policy, outlook)
         cuts.cut_unsampled(tally, cluster, self._placements.unsampled(system.name))
         known = cuts.pods_are_known(system)
@@ -144,7 +152,7 @@ class Lender:
         if not system.source.is_node:
             return
         reading, account, policy = sample.machine, self._accounts.get(system), self.policy(system.name)
-        use, capacity = protected_use(reading), _capacity(reading)
+        use, capacity = protected_use(reading), capacity_of(reading)
         if account is None:
             if use is None:
                 return
@@ -176,10 +184,6 @@ class Lender:
     def _forget(self, system: System) -> None:
         self._accounts.pop(system, None)
         self.unsaved.discard(system)
-
-
-def _capacity(reading: Reading) -> Pair:
-    return reading.cpu_capacity or 0.0, reading.memory_capacity or 0.0
 
 
 def _forecast(policy: Policy, outlook: Outlook, now: float, use: Pair, capacity: Pair) -> Tally:

@@ -13,6 +13,10 @@ Pair = tuple[float, float]  # CPU, memory
 _RESIZED = 0.1  # a new kernel moves the memory total a little; more than this is another machine
 
 
+def capacity_of(reading: Reading) -> Pair:
+    return reading.cpu_capacity or 0.0, reading.memory_capacity or 0.0
+
+
 def protected_use(reading: Reading) -> Pair | None:
     """All but the borrowers' own use, as shares of capacity. What is not known to be borrowed is protected."""
     cpu, memory = reading.cpu_used, reading.memory_used

@@ -10,7 +10,11 @@ from elbowroom.backend import names
 RESOURCES = ("cpu", "memory")  # the order of every pair in this package
 HOUR = 3600.0
 DAY = 24 * HOUR
-PUBLISH_CHANGE = 0.1
+
+
+def worth_publishing(shown: float, offer: float) -> bool:
+    """A move of more than 10%, which any move from or to zero is."""
+    return abs(offer - shown) > 0.1 * shown
 
 
 class Terms(msgspec.Struct, frozen=True):
@@ -61,8 +65,7 @@ class Policy(msgspec.Struct, frozen=True):
         return self.enabled and labels.get(names.OVERSUBSCRIPTION_LABEL) == "true"
 
     def worth_publishing(self, shown: float, offer: float) -> bool:
-        """True for any move from or to zero, too."""
-        return abs(offer - shown) > PUBLISH_CHANGE * shown
+        return worth_publishing(shown, offer)
 
     def should_evict(self, seconds_over: float) -> bool:
         """Whether total use has been over the watermark for long enough."""

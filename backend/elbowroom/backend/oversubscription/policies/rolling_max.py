@@ -1,4 +1,4 @@
-"""The watermark, less the highest protected use of the last 24 hours and 5% on top of that."""
+"""The watermark, less the highest protected use of the last 24 hours and a margin of 5% of capacity."""
 
 from collections.abc import Mapping
 from typing import ClassVar
@@ -23,7 +23,7 @@ class RollingMaxForecast(Forecast):
 
     def peek(self, terms: Terms, time: float, use: float) -> float:
         highest = max(use, self.peaks[0][1]) if self.peaks else use
-        return max(0.0, terms.watermark - highest * (1 + terms.parameters["margin"]))
+        return max(0.0, terms.watermark - highest - terms.parameters["margin"])
 
     def inputs(self, terms: Terms) -> dict[str, float]:
         return {"day_peak": self.peaks[0][1]} if self.peaks else {}

@@ -3,6 +3,7 @@
 Unlike Volcano's agent, it leaves the borrowers' own use out, so that they do not shrink their own offer.
 """
 
+import operator
 from collections.abc import Mapping
 from typing import ClassVar
 
@@ -11,23 +12,27 @@ import msgspec
 from elbowroom.backend.oversubscription.policies.base import Forecast, Policy, Terms
 
 _SAMPLES = 10
+_WEIGHTS = tuple(2.0**age for age in range(_SAMPLES))
 _LABEL = "volcano.sh/oversubscription"
 
 
 class VolcanoForecast(Forecast):
     idle: list[float] = msgspec.field(default_factory=list)  # oldest first
+    stepped_at: float = 0.0
 
     def step(self, terms: Terms, time: float, use: float) -> float:
-        offer = self.peek(terms, time, use)
-        self.idle = [*self.idle[1 - _SAMPLES :], max(0.0, 1 - use)]
-        return offer
+        # A trace's five-minute row stands for all the samples that Volcano would have taken meanwhile.
+        count = min(_SAMPLES, max(1, round((time - self.stepped_at) / terms.step))) if self.idle else 1
+        self.idle, self.stepped_at = (self.idle + [max(0.0, 1 - use)] * count)[-_SAMPLES:], time
+        return _offer(terms, self.idle)
 
     def peek(self, terms: Terms, time: float, use: float) -> float:
-        total, weight = 0.0, 1
-        for idle in self.idle[1 - _SAMPLES :]:
-            total += weight * idle
-            weight *= 2
-        return terms.parameters["ratio"] * (total + weight * max(0.0, 1 - use)) / (2 * weight - 1)
+        return _offer(terms, [*self.idle[1 - _SAMPLES :], max(0.0, 1 - use)])
+
+
+def _offer(terms: Terms, idle: list[float]) -> float:
+    weighted: float = sum(map(operator.mul, idle, _WEIGHTS))
+    return terms.parameters["ratio"] * weighted / ((1 << len(idle)) - 1)
 
 
 class Volcano(Policy, frozen=True):

@@ -1,0 +1,121 @@
+"""Which borrower goes next, and how much is already on its way out. Amounts are logical CPUs and bytes."""
+
+import math
+from collections.abc import Iterable
+from typing import Literal
+
+import msgspec
+
+from elbowroom.backend.fleet.cluster import Cluster, ClusterPod
+from elbowroom.backend.fleet.demand import DEFAULT_CPU, DEFAULT_MEMORY
+from elbowroom.backend.fleet.system import System
+from elbowroom.backend.oversubscription.cuts import pods_are_known
+from elbowroom.backend.oversubscription.outlook import Pair
+
+Why = Literal["by itself", "evicted", "rehearsed"]  # the last is a dry run's pod, which never really leaves
+
+_WORTH_EVICTING = (0.01, 4 * 2**20)  # a pod that uses less would lose its work and relieve nothing
+_STUCK_AFTER = 120.0  # seconds past its grace period, after which a pod is no longer expected to leave
+
+
+class Candidate(msgspec.Struct, frozen=True):
+    pod: ClusterPod
+    use: Pair
+    measured: bool  # False: `use` is what it requests
+    suspect: bool = False
+
+
+def candidate(pod: ClusterPod, system: System | None, resources: tuple[str, str]) -> Candidate:
+    """Where the node's pods are read, one without a reading has not started, or has ended, and frees nothing."""
+    if system is not None and pods_are_known(system):
+        reading = system.pods.get(pod.cgroup_uid)
+        use = (reading.cpu_used or 0.0, reading.memory_used or 0.0) if reading else (0.0, 0.0)
+        return Candidate(pod, use, measured=True)
+    requests = pod.requests
+    cpu = (requests.amount(resources[0]) or requests.cpu_millicores) / 1000 or DEFAULT_CPU
+    memory = requests.amount(resources[1]) or requests.memory_bytes or DEFAULT_MEMORY
+    return Candidate(pod, (cpu, memory), measured=False)
+
+
+def choose(candidates: Iterable[Candidate], resource: int, excess: float) -> Candidate | None:
+    """A suspect first. Then the smallest pod that covers the excess, or else the largest: that takes the fewest."""
+
+    def order(each: Candidate) -> tuple[bool, bool, float, int, float]:
+        use, pod = each.use[resource], each.pod
+        youth = -(pod.started_at or math.inf)
+        return not each.suspect, use < excess, abs(use - excess), pod.priority, youth
+
+    return min(
+        (each for each in candidates if each.use[resource] >= _WORTH_EVICTING[resource]), key=order, default=None
+    )
+
+
+def excess_over(system: System, resource: int, watermark: float) -> float:
+    """By the lower of the latest sample and the average: the first has spikes, and the second remembers too long."""
+    if system.sample is None:
+        return 0.0
+    readings = (system.sample.machine, system.average)
+    figures = [(r.memory_used, r.memory_capacity) if resource else (r.cpu_used, r.cpu_capacity) for r in readings]
+    return min(used - watermark * capacity if used and capacity else 0.0 for used, capacity in figures)
+
+
+class _Departure(msgspec.Struct):
+    pod: ClusterPod
+    use: Pair
+    expected_by: float
+    why: Why
+    gone_at: float = math.inf
+
+
+class Departures:
+    """Pods that are leaving, or that left so lately that the node's last sample still holds their use."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._by_node: dict[str, dict[str, _Departure]] = {}
+
+    def note(self, leaving: Candidate, now: float, why: Why = "by itself") -> None:
+        pod = leaving.pod
+        expected_by = math.inf if why == "rehearsed" else now + pod.grace_seconds + _STUCK_AFTER
+        on_node = self._by_node.setdefault(pod.node or "", {})
+        departure = on_node.setdefault(pod.uid, _Departure(pod, leaving.use, expected_by, why))
+        if why == "evicted":
+            departure.why = why
+        if pod.uid not in self._cluster.pods:
+            departure.gone_at = min(departure.gone_at, now)
+
+    def includes(self, pod: ClusterPod) -> bool:
+        return pod.uid in self._by_node.get(pod.node or "", ())
+
+    def was_evicted(self, pod: ClusterPod) -> bool:
+        departure = self._by_node.get(pod.node or "", {}).get(pod.uid)
+        return departure is not None and departure.why == "evicted"
+
+    def release(self, system: System, resource: int, now: float) -> float:
+        """How much of the latest sample's use will go, or has gone, with no further eviction."""
+        sample_began = system.observed_at - (system.sample.duration if system.sample else 0.0)
+        total = 0.0
+        for departure in self._by_node.get(system.name, {}).values():
+            if departure.pod.uid not in self._cluster.pods:
+                departure.gone_at = min(departure.gone_at, now)
+            if now < departure.expected_by and sample_began < departure.gone_at:
+                if reading := system.pods.get(departure.pod.cgroup_uid):  # it may be winding down
+                    departure.use = reading.cpu_used or 0.0, reading.memory_used or 0.0
+                total += departure.use[resource]
+        return total
+
+    def forget_rehearsal(self, node: str | None = None) -> None:
+        for name in self._by_node.keys() if node is None else self._by_node.keys() & {node}:
+            self._by_node[name] = {uid: each for uid, each in self._by_node[name].items() if each.why != "rehearsed"}
+
+    def expire(self, now: float) -> None:
+        for node, departures in list(self._by_node.items()):
+            for uid, departure in list(departures.items()):
+                if uid not in self._cluster.pods:
+                    departure.gone_at = min(departure.gone_at, now)
+                    if now - departure.gone_at > _STUCK_AFTER:
+                        del departures[uid]
+                elif now >= departure.expected_by and not self._cluster.pods[uid].terminating:
+                    del departures[uid]  # an eviction that got no answer had not gone through
+            if not departures:
+                del self._by_node[node]

@@ -1,0 +1,157 @@
+"""One trace file, checked and held as columns."""
+
+import math
+from array import array
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from elbowroom.backend.readings import SIGNALS, TrafficSource
+from elbowroom.backend.sources import Origin
+from elbowroom.backend.traces.numbers import ABSENT, AmbiguousError, Numbers
+from elbowroom.backend.traces.table import Table, TraceError, column_key
+from elbowroom.backend.traces.times import Times
+from elbowroom.v1.limits import MAX_NAME_LENGTH, MAX_SOCKETS
+
+SOURCE = "memory_traffic_source"
+TRAFFIC_SOURCES: tuple[TrafficSource, ...] = get_args(TrafficSource)  # a column holds positions in this
+_NUMERIC = ("duration", "socket", *SIGNALS)
+_OF_THE_NODE = ("node", "system_uuid", "origin", "no_node")
+COLUMNS = ("time", *_OF_THE_NODE, *_NUMERIC, SOURCE)
+_NAMES = {column_key(name): name for name in COLUMNS}
+_LONGEST_DURATION = 7 * 86400.0
+_FLAGS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False, "": False}
+
+
+class Who(NamedTuple):
+    name: str
+    system_uuid: str
+    origin: Origin  # as it is to be replayed
+    is_node: bool
+
+
+class Rows(NamedTuple):
+    path: Path
+    whos: list[Who]
+    who: NDArray[np.int64]  # each row's position in `whos`
+    lines: NDArray[np.int64]
+    time_us: NDArray[np.int64]
+    columns: dict[str, NDArray[np.float64]]  # NaN where a cell is empty
+    ignored: list[str]  # headings that are not in the vocabulary
+
+
+def read_rows(path: Path, on_bytes: Callable[[int], None]) -> Rows:
+    table = Table(path, on_bytes)
+    rows = table.rows()
+    header_line, header = next(rows)
+    places = _places(path, header_line, header)
+    numbers = Numbers(table.separator)
+    times = Times(numbers)
+    columns = {name: array("d") for name in (*_NUMERIC, SOURCE) if name in places}
+    numeric = [(name, places[name], columns[name]) for name in _NUMERIC if name in places]
+    identity = [places.get(name, -1) for name in _OF_THE_NODE]
+    whos: dict[Who, int] = {}
+    spellings: dict[tuple[str, ...], int] = {}
+    who, lines = array("q"), array("q")
+    width = max(index for index, heading in enumerate(header) if heading) + 1
+    for line, cells in rows:
+        if len(cells) != width and (len(cells) < width or any(cells[len(header) :])):
+            raise TraceError(path, line, _wrong_width(len(cells), width, table.separator))
+        cells.append("")  # what a column that the file lacks holds
+        name, cell = "time", cells[places["time"]]
+        try:
+            times.append(cell, line)
+            for name, place, column in numeric:
+                cell = cells[place]
+                if cell.endswith("%") and name in SIGNALS and SIGNALS[name].name == "share":
+                    cell = cell[:-1].rstrip() + "e-2"
+                numbers.append(column, cell, line)
+            if SOURCE in places:
+                name, cell = SOURCE, cells[places[SOURCE]]
+                columns[SOURCE].append(_traffic_source(cell))
+        except ValueError as error:
+            raise TraceError(path, line, f"{name} {cells[places[name]][:64]!r} {error}") from None
+        spelling = tuple([cells[place] for place in identity])
+        if spelling not in spellings:
+            spellings[spelling] = whos.setdefault(_who(path, line, *spelling), len(whos))
+        who.append(spellings[spelling])
+        lines.append(line)
+    if not lines:
+        raise TraceError(path, header_line, "the header has no rows below it; a trace needs at least one")
+    try:
+        numbers.settle()
+        time_us = np.rint(np.array(times.settle(lines[0])) * 1e6).astype(np.int64)
+    except AmbiguousError as error:
+        raise TraceError(path, error.line, str(error)) from None
+    ignored = [heading for heading in header if heading and column_key(heading) not in _NAMES]
+    arrays = {name: np.frombuffer(column) for name, column in columns.items()}
+    result = Rows(path, list(whos), np.array(who), np.array(lines), time_us, arrays, ignored)
+    _check_ranges(result)
+    return result
+
+
+def _places(path: Path, line: int, header: list[str]) -> dict[str, int]:
+    places: dict[str, int] = {}
+    for place, heading in enumerate(header):
+        name = _NAMES.get(column_key(heading))
+        if name in places:
+            raise TraceError(path, line, f"two columns are named {name}; remove or rename one")
+        if name:
+            places[name] = place
+    if not places.keys() & SIGNALS.keys():
+        raise TraceError(path, line, f"no column names a measurement; use such names as {', '.join(list(SIGNALS)[:5])}")
+    return places
+
+
+def _wrong_width(count: int, width: int, separator: str) -> str:
+    if count < width:
+        remedy = "the row may be cut off; a value that is missing needs an empty cell"
+    else:
+        remedy = (
+            "quote numbers that hold a comma, or separate with semicolons" if separator == "," else "remove the rest"
+        )
+    return f"the header has {width} columns, but this row has {count}; {remedy}"
+
+
+def _traffic_source(cell: str) -> float:
+    word = cell.lower()
+    if word in ABSENT:
+        return math.nan
+    if word not in TRAFFIC_SOURCES:
+        raise ValueError("is neither measured nor estimated; leave the cell empty if it is not known")
+    return TRAFFIC_SOURCES.index(word)
+
+
+def _who(path: Path, line: int, name: str, system_uuid: str, origin: str, no_node: str) -> Who:
+    name = name.removeprefix("'").strip()  # the apostrophe that keeps a name text in a spreadsheet
+    if not (0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
+        cause = f"{name[:64]!r} is not 1 to {MAX_NAME_LENGTH} printable characters" if name else "is empty"
+        raise TraceError(path, line, f"node {cause}; every row must name its node")
+    if origin.lower() not in ("", *get_args(Origin)):
+        raise TraceError(path, line, f"origin {origin[:64]!r} is none of {', '.join(get_args(Origin))}; leave it empty")
+    if no_node.lower() not in _FLAGS:
+        raise TraceError(path, line, f"no_node {no_node[:64]!r} is neither true nor false; leave it empty for a node")
+    uuid = "" if system_uuid.lower() in ABSENT else system_uuid.removeprefix("'").lower()
+    return Who(name, uuid, "simulated" if origin.lower() == "simulated" else "replayed", not _FLAGS[no_node.lower()])
+
+
+def _check_ranges(rows: Rows) -> None:
+    for name, values in rows.columns.items():
+        if name == "socket":
+            wrong = (values >= MAX_SOCKETS) | (np.floor(values) < values)
+            rule = f"a whole number from 0 to {MAX_SOCKETS - 1}, or empty for the whole machine"
+        elif name == "duration":
+            wrong, rule = (values == 0) | (values > _LONGEST_DURATION), "seconds, above 0 and within a week"
+        elif name in SIGNALS:
+            unit = SIGNALS[name]
+            wrong = values > unit.maximum * (MAX_SOCKETS if unit.name == "bytes_per_second" else 1)
+            what = "a share from 0 to 1" if unit.name == "share" else f"in {unit.name.replace('_', ' ')}"
+            rule = what if unit.name == "share" else f"{what}, and at most {unit.maximum:g}"
+        else:
+            continue
+        if wrong.any():
+            first = wrong.argmax()
+            raise TraceError(rows.path, int(rows.lines[first]), f"{name} cannot be {values[first]:g}: it is {rule}")

@@ -1,0 +1,44 @@
+"""Samples as a trace that the reader takes back unchanged, and that is safe to open in a spreadsheet."""
+
+import csv
+import datetime
+import re
+from typing import TextIO
+
+from elbowroom.backend.traces.rows import COLUMNS
+from elbowroom.v1 import reading_pb2, source_pb2
+
+_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+# What a spreadsheet would take for a formula, a number, a date or a truth value.
+_NOT_TEXT = re.compile(
+    rf"\W.*|[\d\W]+(e[\d\W]+|[ap]m)?|[\d\W]*({_MONTHS})[a-z]{{0,6}}[\d\W]+|\d+\W?({_MONTHS})|true|false", re.I
+)
+
+
+def as_text(name: str) -> str:
+    """The name behind an apostrophe, if a spreadsheet would otherwise run or convert it."""
+    return f"'{name}" if _NOT_TEXT.fullmatch(name) else name
+
+
+class TraceWriter:
+    def __init__(self, file: TextIO) -> None:
+        self.samples = 0
+        self._writer = csv.DictWriter(file, COLUMNS, lineterminator="\n")
+        self._writer.writeheader()
+
+    def write(self, source: source_pb2.Source, sample: reading_pb2.Sample) -> None:
+        shared = {
+            "time": sample.time.ToDatetime(datetime.UTC).isoformat().replace("+00:00", "Z"),
+            "node": as_text(source.node_name),
+            "system_uuid": as_text(source.system_uuid),
+            "origin": source.origin or "live",
+            "no_node": "true" if source.no_node else "",
+            "duration": _cell(sample.duration),
+        }
+        for reading in (sample.machine, *sample.sockets):
+            self._writer.writerow(shared | {field.name: _cell(value) for field, value in reading.ListFields()})
+        self.samples += 1
+
+
+def _cell(value: float | str) -> str:
+    return str(value).removesuffix(".0")

@@ -1,0 +1,109 @@
+"""`elbowroom cleanup`: remove all that was written to a cluster."""
+
+import asyncio
+import os
+from pathlib import Path
+
+import click
+import msgspec
+
+from elbowroom.backend.kube.client import API_ERRORS, connect, describe
+from elbowroom.backend.kube.controller.cleanup import Report, clean_up
+from elbowroom.cli import output
+from elbowroom.cli.options import FILE, json_option, option
+from elbowroom.v1.errors import ElbowroomError
+
+
+@click.command()
+@option("--kubeconfig", type=FILE, help="The cluster to clean.  [default: as for kubectl]")
+@option("--in-cluster", is_flag=True, help="Use this pod's ServiceAccount.")
+@option(
+    "--all", "everything", is_flag=True, help="Also the elbowroom.io/ labels and annotations that you set on nodes."
+)
+@option("--resource", "resources", multiple=True, help="Also list the pods that request this renamed resource.")
+@option("--dry-run", is_flag=True, help="Only show what would be removed.")
+@json_option
+def command(
+    kubeconfig: Path | None,
+    in_cluster: bool,
+    everything: bool,
+    resources: tuple[str, ...],
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Remove our resources, taints and annotations from every node, and list the pods that still request the offer.
+
+    It needs neither backend nor database, and evicts nothing. Stop the backend first, or it will write them again.
+    """
+    if kubeconfig and in_cluster:
+        raise click.UsageError("--kubeconfig and --in-cluster exclude each other")
+    source = None if in_cluster else kubeconfig or _usual_kubeconfig()
+    report = asyncio.run(_clean(source, frozenset(resources), everything, dry_run))
+    if as_json:
+        output.show_json(msgspec.to_builtins(report) | {"dry_run": dry_run})
+    else:
+        _show(report, dry_run)
+    if failed := [removal for removal in report.nodes if removal.error]:
+        cause = f"{failed[0].node}: {failed[0].error}"
+        raise ElbowroomError(
+            f"{len(failed)} of {len(report.nodes)} nodes were not cleaned ({cause}); mend that and run it again"
+        )
+
+
+def _usual_kubeconfig() -> Path:
+    paths = [Path(part) for part in os.environ.get("KUBECONFIG", "").split(os.pathsep) if part]
+    path = paths[0] if paths else Path.home() / ".kube" / "config"
+    if len(paths) > 1 or not path.is_file():
+        raise click.UsageError("name the cluster with --kubeconfig FILE or --in-cluster")
+    return path
+
+
+async def _clean(kubeconfig: Path | None, resources: frozenset[str], everything: bool, dry_run: bool) -> Report:
+    client = connect(kubeconfig)
+    try:
+        with output.progress() as bar:
+            task = bar.add_task("Cleaning", total=None)
+            return await clean_up(
+                client,
+                resources,
+                everything=everything,
+                dry_run=dry_run,
+                on_node=lambda total: bar.update(task, total=total, advance=1),
+            )
+    except API_ERRORS as error:
+        remedy = "check that it is up, and that this user may list nodes and pods"
+        raise ElbowroomError(
+            f"the API server at {client.config.cluster.server} failed: {describe(error)}; {remedy}"
+        ) from error
+    finally:
+        await client.close()
+
+
+def _show(report: Report, dry_run: bool) -> None:
+    rows = [
+        (
+            each.node,
+            f"failed: {each.error}"
+            if each.error
+            else ", ".join(each.resources + each.taints + each.annotations + each.labels),
+        )
+        for each in report.nodes
+    ]
+    output.show(
+        output.table(["Node", "Would remove" if dry_run else "Removed"], rows)
+        if rows
+        else "No node holds anything of ours."
+    )
+    if report.pods:
+        pods = [
+            (
+                f"{pod.namespace}/{pod.name}",
+                pod.node or "(pending)",
+                ", ".join(f"{name}={n}" for name, n in pod.requests.items()),
+            )
+            for pod in report.pods
+        ]
+        advice = (
+            "These pods still request the offer. Pending ones stay so, and a restarted kubelet may fail the others."
+        )
+        output.show("", advice, output.table(["Pod", "Node", "Requests"], pods))

@@ -1,0 +1,46 @@
+"""`elbowroom replay`: traces in, through gRPC."""
+
+import contextlib
+import signal
+from pathlib import Path
+
+import click
+
+from elbowroom.backend.traces.replay import Replay
+from elbowroom.cli import output
+from elbowroom.cli.client import connect
+from elbowroom.cli.history import load_traces
+from elbowroom.cli.options import FILE, endpoint_options, json_option, log_level_option, option
+from elbowroom.v1.endpoint import Endpoint
+from elbowroom.v1.errors import ElbowroomError
+
+
+@click.command()
+@click.argument("traces", nargs=-1, required=True, type=FILE, metavar="TRACE...")
+@option("--hold", is_flag=True, help="Then keep the last rows fresh, until stopped.")
+@endpoint_options
+@json_option
+@log_level_option
+def command(traces: tuple[Path, ...], hold: bool, endpoint: Endpoint, as_json: bool) -> None:
+    """Send traces to a backend, shifted to end now and marked as replayed.
+
+    A TRACE is a CSV file, plain or gzipped. If any of them is broken or ambiguous, nothing is sent.
+    """
+    nodes = load_traces(traces)
+    with connect(endpoint) as channel:
+        replay = Replay(channel, endpoint, nodes)
+        with output.progress() as bar:
+            task = bar.add_task("Replaying", total=sum(node.count for node in nodes))
+            replay.send(lambda count: bar.advance(task, count))
+        if replay.refusals:
+            refused, reason = sum(replay.refusals.values()), next(iter(replay.refusals))
+            raise ElbowroomError(f"the backend stored {replay.stored} samples and refused {refused}: {reason}")
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with contextlib.suppress(KeyboardInterrupt):
+            if as_json:
+                output.show_json({"nodes": [node.who.name for node in nodes], "samples": replay.stored})
+            else:
+                then = "Holding their last rows; Ctrl-C ends." if hold else "They go stale unless replayed with --hold."
+                output.show(f"Replayed {replay.stored} samples of {len(nodes)} nodes. {then}")
+            if hold:
+                replay.hold()
