@@ -14,3 +14,4 @@ MAX_READ_STREAMS = 1024  # watches and exports
 MAX_ANONYMOUS_STREAMS = 256  # health watches and reflection
 MAX_TOKEN_LENGTH = 4096  # a projected token has about 1,200 characters
 MAX_HTTP_BODY_BYTES = 64 * 2**20  # a scheduler that does not cache nodes sends every candidate whole
+MAX_POD_BYTES = 2 * 2**20  # one pod's JSON in a scheduler's request; etcd stores none over 1.5 MiB

@@ -13,6 +13,12 @@ _REMEDIES = {
 }
 
 
+def check_ports(grpc: str, http: str, options: SecurityOptions) -> None:
+    """Fails as listening would, so that a backend that cannot start leaves the database and the cluster alone."""
+    bind("grpc", grpc, options).close()
+    bind("http", http, options).close()
+
+
 def bind(port: Port, address: str, options: SecurityOptions) -> socket.socket:
     """A socket on HOST:PORT that does not listen yet. A name is resolved once, so what is checked is what is bound."""
     host, _, number = address.rpartition(":")
