@@ -40,6 +40,7 @@ from elbowroom.backend.oversubscription.lender import Lender
 from elbowroom.backend.parts import Parts
 from elbowroom.backend.scoring.pipeline import Pipeline
 from elbowroom.backend.security.guard import Guard
+from elbowroom.backend.security.listener import check_ports
 from elbowroom.backend.security.options import SecurityOptions
 from elbowroom.backend.settings import SettingsFile
 from elbowroom.backend.store.database import Database, StoreUnavailableError
@@ -121,6 +122,7 @@ async def running(options: Options, clock: Callable[[], float] = time.time) -> A
 
     apply_settings()
     guard = Guard(options.security, client, cluster, registry)
+    check_ports(options.grpc, options.http, options.security)
     writer = Writer(database, Registrar(fleet, database, clock), registry, clock)
     replica = Replica(fleet, database, writer.id, clock)
     offers = OfferKeeper(lender, database, leadership, clock)

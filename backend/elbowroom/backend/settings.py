@@ -56,6 +56,8 @@ def parse_settings(content: bytes, path: Path) -> Settings:
         raise ElbowroomError(f"{path}{line}: {error.problem}; mend the YAML") from error
     except yaml.YAMLError as error:
         raise ElbowroomError(f"{path} is not text that YAML allows; save it as UTF-8") from error
+    except (LookupError, AttributeError) as error:  # how PyYAML fails on "!!bool maybe"
+        raise ElbowroomError(f"{path} has a value that does not fit its !!tag; remove the tag") from error
     except (ValueError, OverflowError, RecursionError, msgspec.ValidationError) as error:
         cause = str(error).replace("`$.", "`").replace(" - at ", ", at ").replace("Object contains unknown", "unknown")
         raise ElbowroomError(f"{path}: {cause}; docs/settings.md lists what is allowed") from error

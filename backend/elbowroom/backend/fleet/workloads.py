@@ -14,6 +14,7 @@ from elbowroom.backend.readings import PodReading, PodReadings
 
 _HALF_LIFE_SECONDS = 12 * 3600.0
 _FADE_EVERY_SECONDS = 600.0
+_MOST_WEIGHT = 60.0  # seconds
 _ENOUGH_FOR_DEMAND = 4  # readings: a minute of one pod
 _ENOUGH_FOR_BASELINE = 8
 _LEAST_CPU_FOR_IPC = 0.25  # a nearly idle pod's IPC tells of cold caches, not of its neighbours
@@ -150,7 +151,12 @@ class Workloads:
             return
         now, cpu_model = system.pods_observed_at, _cpu_model(system)
         room = self.settings.most + self.settings.most // 10  # newcomers get in, and `expire` makes way for them
+        # One odd reading, as after a suspend or from a broken counter, must not set a workload's demand for days.
+        seconds, machine = min(pods.duration, _MOST_WEIGHT), system.average
+        cpus, memory = 2 * (machine.cpu_capacity or math.inf), machine.memory_capacity or math.inf
         for reading in pods.readings:
+            if (reading.cpu_used or 0) > cpus or (reading.memory_used or 0) > memory:
+                continue
             pod = known.get(reading.uid)
             # A pod that is pulling images or shutting down would teach that its workload needs nothing.
             if pod is None or pod.workload is None or pod.started_at is None or pod.terminating:
@@ -160,7 +166,7 @@ class Workloads:
                 if len(self.profiles) >= room:
                     continue
                 profile = self.profiles[pod.workload] = Profile(now, now)
-            profile.learn(reading, pods.duration, cpu_model, now)
+            profile.learn(reading, seconds, cpu_model, now)
 
 
 _UNSEEN = Profile(0.0, 0.0)

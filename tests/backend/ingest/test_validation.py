@@ -1,0 +1,124 @@
+import math
+
+import pytest
+from google.protobuf.message import DecodeError
+from hypothesis import given
+from hypothesis import strategies as st
+
+from elbowroom.backend.ingest.validation import RefusedError, decode_sample, decode_source, observed_at
+from elbowroom.backend.readings import POD_SIGNALS, SIGNALS, PodReading, Reading
+from elbowroom.v1 import limits, reading_pb2, telemetry_pb2
+from tests.support.backend import delivery, source
+
+
+def decode(**fields):
+    dropped = []
+    return decode_sample(delivery(**fields).sample, 0.0, dropped), dropped
+
+
+@pytest.mark.parametrize(("struct", "message"), [(Reading, reading_pb2.Reading), (PodReading, reading_pb2.PodReading)])
+def test_the_structs_and_the_messages_have_one_vocabulary(struct, message):
+    assert set(struct.__struct_fields__) == set(message.DESCRIPTOR.fields_by_name)
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf, -1.0, 2.0**63 + 5])
+def test_an_impossible_value_costs_only_itself(bad):
+    sample, dropped = decode(cycles_per_second=bad, l3_misses_per_second=0.0, pods=[{"uid": "p", "cpu_used": bad}])
+    assert dropped == ["cycles_per_second", "cpu_used"]
+    assert (sample.machine.cycles_per_second, sample.machine.l3_misses_per_second) == (None, 0)
+    assert sample.pods.readings == (PodReading("p"),)
+
+
+def test_the_machine_is_summed_from_its_sockets_and_ipc_is_the_ratio_of_the_sums():
+    traffic = {"memory_read_bytes_per_second": 6e12, "memory_write_bytes_per_second": 1e9}
+    fast = {"instructions_per_second": 4e9, "cycles_per_second": 2e9, "memory_traffic_source": "measured"}
+    slow = {"instructions_per_second": 0.5e9, "cycles_per_second": 1e9, "memory_traffic_source": "estimated"}
+    machine = decode(sockets=[fast | traffic, slow | traffic])[0].machine
+    assert (machine.ipc, machine.memory_bytes_per_second) == (1.5, 12e12 + 2e9)
+    assert machine.memory_traffic_source == "estimated"
+
+
+def test_a_sum_that_lacks_a_socket_is_absent_and_so_is_ipc_without_cycles():
+    sample, _ = decode(sockets=[{"l3_misses_per_second": 1e6}, {}], instructions_per_second=3e9, cycles_per_second=0)
+    assert (sample.machine.l3_misses_per_second, sample.machine.ipc) == (None, None)
+
+
+def test_traffic_of_an_unheard_of_source_does_not_pass_for_measured():
+    sample, dropped = decode(memory_bytes_per_second=1e9, memory_traffic_source="guessed")
+    assert (sample.machine.memory_traffic_source, dropped) == ("estimated", ["memory_traffic_source"])
+
+
+def test_too_many_pods_are_unknown_and_the_machine_is_kept():
+    sample, _ = decode(pods=[{"uid": str(number)} for number in range(limits.MAX_PODS + 1)])
+    assert (sample.machine.cpu_used, sample.pods.readings) == (4, ())
+    assert "over the limit of 2048" in sample.pods.unknown_reason
+
+
+@pytest.mark.parametrize(
+    ("fields", "kind"),
+    [
+        ({"duration": 0}, "duration"),
+        ({"duration": math.nan}, "duration"),
+        ({"at": -5}, "time"),
+        ({"sockets": [{}] * (limits.MAX_SOCKETS + 1)}, "sockets"),
+    ],
+)
+def test_a_sample_without_a_key_or_a_shape_is_refused(fields, kind):
+    with pytest.raises(RefusedError) as raised:
+        decode(**fields)
+    assert raised.value.kind == kind
+
+
+@pytest.mark.parametrize("uuid", ["not-a-uuid", "Not Settable", "1234", "g" * 32, "a" * 33, "x'; DROP TABLE samples"])
+def test_a_bad_uuid_is_refused(uuid):
+    with pytest.raises(RefusedError, match="is not a system UUID"):
+        decode_source(source("a", uuid))
+
+
+@pytest.mark.parametrize("name", ["", "a" * 254, "a\nb", "\x1b[2J", "a "])
+def test_a_bad_name_is_refused(name):
+    with pytest.raises(RefusedError, match="node name"):
+        decode_source(source(name))
+
+
+def test_a_trace_cannot_claim_a_live_machines_uuid():
+    live = source("a")
+    assert decode_source(source("a", live.system_uuid, origin="replayed")).claim.uuid != live.system_uuid
+
+
+def test_age_decides_when_a_sample_was_taken_and_without_it_no_sample_is_from_the_future():
+    assert observed_at(delivery(age=7, at=5), now=1000) == 993
+    assert [observed_at(delivery(age=None, at=at), now=1000) for at in (900, 5000)] == [900, 1000]
+    with pytest.raises(RefusedError):
+        observed_at(delivery(age=-1), now=1000)
+
+
+def within_bounds(reading, units, sockets=1):
+    values = {name: getattr(reading, name) for name in units}
+    return all(value is None or 0 <= value <= 2 * sockets * units[name].maximum for name, value in values.items())
+
+
+READINGS = st.dictionaries(st.sampled_from(list(SIGNALS)), st.floats() | st.floats(0, 2))
+PODS = st.dictionaries(st.sampled_from(list(POD_SIGNALS)), st.floats()).map(lambda pod: pod | {"uid": "p"})
+
+
+@given(READINGS, st.lists(READINGS, max_size=3), st.lists(PODS, max_size=2))
+def test_whatever_numbers_come_in_only_possible_ones_come_out(machine, sockets, pods):
+    sample, _ = decode(sockets=sockets, pods=pods, **machine)
+    assert all(within_bounds(reading, SIGNALS, len(sockets) or 1) for reading in (sample.machine, *sample.sockets))
+    assert all(within_bounds(reading, POD_SIGNALS) for reading in sample.pods.readings)
+
+
+@given(st.lists(st.tuples(st.integers(0, 10**6), st.integers(0, 255)), min_size=1, max_size=4))
+def test_a_damaged_message_is_decoded_or_refused(damage):
+    sent = delivery(at=1e9, sockets=[{"ipc": 1}], pods=[{"uid": "p", "cpu_used": 1}])
+    data = bytearray(telemetry_pb2.ReportRequest(source=source("a"), deliveries=[sent]).SerializeToString())
+    for position, byte in damage:
+        data[position % len(data)] = byte
+    try:
+        request = telemetry_pb2.ReportRequest.FromString(bytes(data))
+        assert decode_source(request.source).claim.name.isprintable()
+        for each in request.deliveries:
+            assert within_bounds(decode_sample(each.sample, observed_at(each, 2e9), []).machine, SIGNALS)
+    except (DecodeError, RefusedError):
+        return

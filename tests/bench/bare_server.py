@@ -1,0 +1,33 @@
+"""The baseline for ingest: a grpc.aio server, with the backend's options, that only decodes and acknowledges."""
+
+import asyncio
+import gc
+import sys
+
+import grpc
+
+from elbowroom.backend.api.grpc_server import SERVER_OPTIONS
+from elbowroom.v1 import telemetry_pb2, telemetry_pb2_grpc
+
+
+class Bare(telemetry_pb2_grpc.TelemetryServiceServicer):
+    async def Report(self, requests, context):
+        while (request := await context.read()) is not grpc.aio.EOF:
+            acknowledgements = [
+                telemetry_pb2.Acknowledgement(sequence=each.sequence, time=each.sample.time, stored=True)
+                for each in request.deliveries
+            ]
+            await context.write(telemetry_pb2.ReportResponse(acknowledgements=acknowledgements))
+
+
+async def _serve(address):
+    server = grpc.aio.server(options=SERVER_OPTIONS)
+    telemetry_pb2_grpc.add_TelemetryServiceServicer_to_server(Bare(), server)
+    server.add_insecure_port(address)
+    await server.start()
+    await server.wait_for_termination()
+
+
+if __name__ == "__main__":
+    gc.set_threshold(50_000, 20, 100)
+    asyncio.run(_serve(sys.argv[1]))

@@ -1,0 +1,76 @@
+"""A real control plane that holds thousands of nodes and pods.
+
+One of each is made through the API, and its copies are written straight into etcd, which is fifty times quicker.
+"""
+
+import base64
+import itertools
+import json
+import os
+import urllib.request
+from pathlib import Path
+
+from elbowroom.v1.identity import derive_uuid
+from tests.bench.simulated_agents import CPUS, node_name, pod_uid
+from tests.support.processes import wait_for
+
+
+def _put(plane, objects):
+    def encoded(text):
+        return base64.b64encode(text.encode()).decode()
+
+    objects = iter(objects)
+    while batch := list(itertools.islice(objects, 128)):
+        puts = [{"requestPut": {"key": encoded(f"/registry/{key}"), "value": encoded(value)}} for key, value in batch]
+        urllib.request.urlopen(f"{plane.etcd_url}/v3/kv/txn", json.dumps({"success": puts}).encode()).close()
+
+
+def _template(item):
+    del item["metadata"]["resourceVersion"]
+    return json.dumps(item).replace(item["metadata"]["uid"], "own-uid")
+
+
+def populate(plane, nodes, pods_a_node):
+    """Every Deployment has `pods_a_node` replicas, on as many nodes."""
+    node = _template(plane.add_node("own-node", cpu=CPUS, memory="256Gi", uuid="own-uuid"))
+    requests, owner = {"cpu": "500m", "memory": "2Gi"}, ("ReplicaSet", "own-workload-5d8f9c7b6")
+    labels = {"app": "own-workload", "pod-template-hash": "5d8f9c7b6"}
+    plane.add_pod("own-pod", node="own-node", requests=requests, owner=owner, labels=labels)
+    pod = _template(plane.run_pod("own-pod", seconds_ago=3600))
+    plane.wipe()
+    plane.api.kill()
+
+    def node_copy(index):
+        name = node_name(index)
+        text = node.replace("own-node", name).replace("own-uuid", derive_uuid("test", name))
+        return f"minions/{name}", text.replace("own-uid", derive_uuid("uid", name))
+
+    def pod_copy(index, slot):
+        workload = f"app{(index + 167 * slot) % nodes}"
+        name = f"{workload}-5d8f9c7b6-{slot:05}"
+        text = pod.replace("own-pod", name).replace("own-node", node_name(index)).replace("own-workload", workload)
+        return f"pods/default/{name}", text.replace("own-uid", pod_uid(index, slot))
+
+    _put(plane, map(node_copy, range(nodes)))
+    _put(plane, itertools.starmap(pod_copy, itertools.product(range(nodes), range(pods_a_node))))
+    plane.start_api()
+    wait_for(lambda: plane.get("/api/v1/pods?limit=1&resourceVersion=0&fieldSelector=spec.nodeName=x"), timeout=300)
+
+
+def expire_watches(plane):
+    """Restarts the API server on a newer revision, so that every watch has to list anew."""
+    plane.api.kill()
+    _put(plane, [("filler", "")])
+    plane.start_api()
+
+
+def in_background(pid):
+    """These would have machines of their own, so here they yield the CPU to what is being measured."""
+    autogroup = Path(f"/proc/{pid}/autogroup")
+    if autogroup.exists() and not autogroup.read_text().endswith(" 19\n"):
+        autogroup.write_text("19")  # where sessions are scheduled as groups, nice counts only within one
+    for thread in os.listdir(f"/proc/{pid}/task"):
+        try:
+            os.setpriority(os.PRIO_PROCESS, int(thread), 19)
+        except ProcessLookupError:
+            continue

@@ -1,0 +1,123 @@
+"""Thousands of simulated agents in one process, each on a connection of its own.
+
+python -m tests.bench.simulated_agents ADDRESS NODES PODS_A_NODE STATUS_FILE [CA_FILE TOKENS_FILE]
+
+They report until SIGTERM, wait for what is still unacknowledged, and keep their counts in STATUS_FILE.
+"""
+
+import asyncio
+import gc
+import json
+import random
+import signal
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import grpc
+
+from elbowroom.v1 import reading_pb2, telemetry_pb2
+from elbowroom.v1.endpoint import Endpoint
+from tests.support.backend import GIB, source
+
+INTERVAL, PODS_EVERY, CPUS = 5.0, 3, 64
+
+
+def node_name(node):
+    return f"node-{node:05}"
+
+
+def pod_uid(node, pod):
+    return str(uuid.UUID(int=node << 32 | pod))
+
+
+def _reading(chance, cpus):
+    reads, writes, cycles = chance.uniform(1e8, 6e8) * cpus, chance.uniform(1e8, 3e8) * cpus, 1e9 * cpus
+    instructions = chance.uniform(0.8, 2) * cycles
+    return {
+        "cpu_capacity": cpus,
+        "cpu_used": chance.uniform(0.2, 0.6) * cpus,
+        "cpu_stolen": 0.0,
+        "instructions_per_second": instructions,
+        "cycles_per_second": cycles,
+        "ipc": instructions / cycles,
+        "l3_misses_per_second": reads / 70,
+        "memory_read_bytes_per_second": reads,
+        "memory_write_bytes_per_second": writes,
+        "memory_bytes_per_second": reads + writes,
+        "memory_traffic_source": "measured",
+        "counter_coverage": 1.0,
+    }
+
+
+def _stalls(chance):
+    return {f"{resource}_pressure": chance.uniform(0, 0.05) for resource in ("cpu", "memory", "io")}
+
+
+def _samples(node, pods):
+    """The few samples that a node sends in turn. The first has its pods."""
+    chance, made = random.Random(node), []
+    for _ in range(PODS_EVERY):
+        memory = {"memory_capacity": 256 * GIB, "memory_used": chance.uniform(60, 120) * GIB}
+        sockets = [_reading(chance, CPUS // 2) | {"socket": socket} for socket in range(2)]
+        machine = _reading(chance, CPUS) | memory | _stalls(chance)
+        made.append(reading_pb2.Sample(duration=INTERVAL, machine=machine, sockets=sockets))
+    made[0].pods.duration = INTERVAL * PODS_EVERY
+    for pod in range(pods):
+        use = {"cpu_used": chance.uniform(0, 1), "memory_used": chance.uniform(1, 3) * GIB, "cpu_throttled": 0.0}
+        made[0].pods.readings.add(uid=pod_uid(node, pod), **use, **_stalls(chance))
+    return made
+
+
+async def _agent(node, nodes, pods, endpoint, metadata, counts, stop):
+    samples = _samples(node, pods)
+    due = time.monotonic() + 3 + INTERVAL * node / nodes
+    await asyncio.sleep(due - time.monotonic())
+    options, credentials = [*endpoint.options(), ("grpc.use_local_subchannel_pool", 1)], endpoint.credentials()
+    if credentials:
+        channel = grpc.aio.secure_channel(endpoint.address, credentials, options)
+    else:
+        channel = grpc.aio.insecure_channel(endpoint.address, options)
+    method = channel.stream_stream("/elbowroom.v1.TelemetryService/Report")
+    call = method(wait_for_ready=True, metadata=metadata)
+
+    async def listen():
+        async for data in call:
+            response = telemetry_pb2.ReportResponse.FromString(data)
+            counts["stored"] += sum(each.stored for each in response.acknowledgements)
+            counts["deferred"] += len(response.deferred)
+
+    listener = asyncio.create_task(listen())
+    who, turn = source(node_name(node), cpus=CPUS, sockets=2, memory=256 * GIB), node
+    while not stop.is_set():
+        sample = samples[turn % PODS_EVERY]
+        sample.time.GetCurrentTime()
+        request = telemetry_pb2.ReportRequest(source=who, deliveries=[{"sequence": turn, "sample": sample, "age": 0}])
+        await call.write(request.SerializeToString())
+        counts["sent"] += 1
+        counts["connected"] += who is not None
+        who, turn, due = None, turn + 1, max(due + INTERVAL, time.monotonic())
+        await asyncio.sleep(due - time.monotonic())
+    await call.done_writing()
+    await listener
+
+
+async def _run(address, nodes, pods, status, ca_file=None, tokens_file=None):
+    nodes, status, stop = int(nodes), Path(status), asyncio.Event()
+    endpoint = Endpoint(address, ca_file=ca_file and Path(ca_file))
+    tokens = Path(tokens_file).read_text().split() if tokens_file else None
+    counts = dict.fromkeys(("connected", "sent", "stored", "deferred"), 0)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+    headers = [(("authorization", f"Bearer {tokens[node]}"),) if tokens else () for node in range(nodes)]
+    agents = asyncio.gather(*(_agent(n, nodes, int(pods), endpoint, headers[n], counts, stop) for n in range(nodes)))
+    while not agents.done():
+        await asyncio.wait([agents], timeout=0.5)
+        status.with_suffix(".new").write_text(json.dumps(counts))
+        status.with_suffix(".new").replace(status)
+    agents.result()
+
+
+if __name__ == "__main__":
+    gc.set_threshold(200_000, 50, 1000)
+    asyncio.run(_run(*sys.argv[1:]))
