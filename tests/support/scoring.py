@@ -1,10 +1,26 @@
 """The scoring pipeline in this process, on a clock that the test moves."""
 
+import contextlib
+import copy
+import functools
 import itertools
+import operator
+from types import SimpleNamespace
 
+import aiohttp
+import grpc
 import msgspec
 import numpy as np
+import yaml
+from hypothesis import strategies as st
+from prometheus_client import CollectorRegistry
 
+from elbowroom.backend.api.extender import Extender
+from elbowroom.backend.api.grpc_server import start_grpc
+from elbowroom.backend.api.http_server import start_http
+from elbowroom.backend.api.scoring_service import ScoringService
+from elbowroom.backend.api.volcano import Volcano
+from elbowroom.backend.api.watcher import Watcher
 from elbowroom.backend.fleet.cluster import Cluster, ClusterNode, ClusterPod, Resources
 from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.placements import Placements
@@ -14,8 +30,12 @@ from elbowroom.backend.scoring.advice import Adviser
 from elbowroom.backend.scoring.pipeline import Pipeline
 from elbowroom.backend.scoring.settings import ScoringSettings
 from elbowroom.backend.scoring.stopwatch import Stopwatch
+from elbowroom.backend.security.guard import Guard
+from elbowroom.backend.security.options import SecurityOptions
 from elbowroom.backend.sources import Claim, Source, Topology
 from elbowroom.v1.identity import derive_uuid
+from elbowroom.v1.scoring_pb2_grpc import ScoringServiceStub
+from tests.support.tools import ROOT
 
 GB, GIB = 1e9, 2**30
 _numbers = itertools.count()
@@ -30,6 +50,55 @@ def pod(cpu=0.0, memory=0, extended=(), **fields):
 
 def traffic(gigabytes, source="measured"):
     return {"memory_bytes_per_second": gigabytes * GB, "memory_traffic_source": source}
+
+
+def scheduler_config(url, **extender):
+    """The shipped KubeSchedulerConfiguration, pointed at a backend."""
+    config = yaml.safe_load((ROOT / "deploy/scheduler/kube-scheduler.yaml").read_text())
+    config["extenders"][0] |= {"urlPrefix": f"{url}/extender"} | extender
+    return config
+
+
+def damaged(value):
+    """A strategy for JSON data like `value`, with any parts of it replaced by anything."""
+    leaves = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
+    junk = leaves | st.sampled_from([[], {}, [None], {"": {}}, "1e999", "-1", "9Ei", "0001-01-01T00:00:00Z"])
+
+    def paths(part, path=()):
+        yield path
+        for key, child in part.items() if isinstance(part, dict) else enumerate(part) if isinstance(part, list) else ():
+            yield from paths(child, (*path, key))
+
+    def apply(changes):
+        root = [copy.deepcopy(value)]
+        for path, replacement in sorted(changes, key=lambda change: -len(change[0])):
+            *steps, last = 0, *path
+            functools.reduce(operator.getitem, steps, root)[last] = replacement
+        return root[0]
+
+    return st.lists(st.tuples(st.sampled_from(list(paths(value))), junk), min_size=1, max_size=3).map(apply)
+
+
+@contextlib.asynccontextmanager
+async def serving(world):
+    """The real ports in front of a world, with clients of them."""
+    registry, pipeline = CollectorRegistry(), world.pipeline
+    guard = Guard(SecurityOptions(), None, world.cluster, registry)
+    sites = Extender(pipeline, registry), Volcano(pipeline, registry), Watcher(world.fleet, world.clock)
+    async with contextlib.AsyncExitStack() as stack:
+        rpc = await start_grpc("127.0.0.1:0", [ScoringService(pipeline)], guard)
+        stack.push_async_callback(rpc.stop)
+        http = await start_http("127.0.0.1:0", [r for site in sites for r in site.routes()], guard, lambda: True)
+        stack.push_async_callback(http.stop)
+        session = await stack.enter_async_context(aiohttp.ClientSession(f"http://{http.address}"))
+        stub = ScoringServiceStub(await stack.enter_async_context(grpc.aio.insecure_channel(rpc.address)))
+
+        async def ask(path, body):
+            async with session.post(path, json=body) as response:
+                assert response.status == 200, await response.text()
+                return await response.json()
+
+        yield SimpleNamespace(world=world, registry=registry, http=session, address=http.address, stub=stub, ask=ask)
 
 
 class World:

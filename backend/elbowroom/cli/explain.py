@@ -68,10 +68,8 @@ def _score_details(told: ExplainScoreResponse) -> list[Table | Text | str]:
     parts += [output.table(["Scorer", ">Weight", ">Score", "Why"], rows)] if rows else []
     parts += [f"Refused: {score.refusal}"] if score.refusal else []
     parts += [demand_line(told.demand)] if told.HasField("demand") else []
-    if (
-        any(part.scorer == "memory-bandwidth" and part.HasField("score") for part in told.parts)
-        and told.bandwidth_basis
-    ):
+    own = [part.scorer for part in told.parts if part.HasField("score") and not part.stand_in]
+    if "memory-bandwidth" in own and told.bandwidth_basis:
         capacity = output.traffic(told.bandwidth_capacity, None)
         parts.append(f"Memory bandwidth: {capacity}, {_BANDWIDTH_BASES[told.bandwidth_basis]}")
     parts += [f"Note: {note}" for note in told.notes]

@@ -148,6 +148,14 @@ def test_lacking_a_signal_is_neither_a_reward_nor_a_penalty():
     assert set(world.pipeline.overview()["blind"].stand_ins) == {"memory_traffic", "memory", "pressure"}
 
 
+def test_a_model_without_counters_is_not_penalised_for_a_capacity_that_nothing_could_raise():
+    world = World()
+    for name, gigabytes in {"low": 20, "middle": 60, "high": 100}.items():
+        world.report(name, **traffic(gigabytes))
+    world.report("vm", model="Virtual CPU")
+    assert world.scores()["vm"] == approx(world.scores()["middle"])
+
+
 def test_an_estimate_is_a_lower_bound_and_wins_no_pods_from_a_measurement():
     world = World()
     world.report("measured", **traffic(16))

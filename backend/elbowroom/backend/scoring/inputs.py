@@ -9,7 +9,6 @@ import numpy as np
 from elbowroom.backend.fleet.cluster import Resources
 from elbowroom.backend.fleet.demand import Demand
 from elbowroom.backend.fleet.placements import Load
-from elbowroom.backend.scoring.bandwidth import BYTES_PER_CPU
 from elbowroom.backend.scoring.requests import Booked
 from elbowroom.backend.scoring.signals import Column, Mask, Rows
 from elbowroom.backend.scoring.table import Table
@@ -57,12 +56,7 @@ class Inputs:
         return filled(self.machine.cpu_capacity, self.typical.cpu_capacity)
 
     def bandwidth(self) -> Column:
-        """The capacity of the node's sockets. NaN for a node of unknown size on which none is stated."""
-        raised = self._table.peaks.by_kind.take(self.about.kind.astype(np.intp)) * self.about.share
-        return np.maximum(self.about.bandwidth, raised)
-
-    def bandwidth_or_typical(self) -> Column:
-        return filled(self.bandwidth(), self.typical.cpu_capacity * BYTES_PER_CPU, BYTES_PER_CPU)
+        return self._table.bandwidth(self.about)
 
     def traffic(self, worst: bool) -> Column:
         """Measured traffic, else the node's busy CPUs at the fleet's median, or its estimate if that is more."""

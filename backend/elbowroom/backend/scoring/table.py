@@ -29,9 +29,10 @@ class About(NamedTuple, Generic[T]):
     bandwidth: T  # stated or assumed
     kind: T  # whose peak may raise that; 0 when it is stated
     share: T  # the part of that kind of machine which the node runs on
+    socket_cpus: T
 
 
-_NOBODY = (*About(NAN, 0.0, NAN, 0.0, 0.0), *NO_MACHINE, *NO_BUS)
+_NOBODY = (*About(NAN, 0.0, NAN, 0.0, 0.0, NAN), *NO_MACHINE, *NO_BUS)
 _MACHINE, _BUS = len(About._fields), len(About._fields) + len(Machine._fields)
 
 
@@ -68,6 +69,10 @@ class Table:
     def measured(self, rows: Rows) -> tuple[About[Column], Machine[Column], Bus[Column]]:
         columns = list(self._measured.take(rows, axis=0).T)
         return About(*columns[:_MACHINE]), Machine(*columns[_MACHINE:_BUS]), Bus(*columns[_BUS:])
+
+    def bandwidth(self, about: About[Column]) -> Column:
+        """The capacity of each node's sockets. NaN for a node of unknown size on which none is stated."""
+        return np.maximum(about.bandwidth, self.peaks.by_kind.take(about.kind.astype(np.intp)) * about.share)
 
     def fresh(self, now: float) -> Mask:
         """For every row."""
@@ -139,7 +144,7 @@ class Table:
             kind = self.peaks.observe(under)
             origin = ORIGINS.index((under if lead.is_live else lead).source.origin)
             bandwidth = (stated, 0, 0.0) if stated else (cpus * BYTES_PER_CPU, kind, share)
-            self._measured[row] = (lead.observed_at, origin, *bandwidth, *machine, *bus)
+            self._measured[row] = (lead.observed_at, origin, *bandwidth, cpus, *machine, *bus)
         self.measurements += 1
         self._touch(row)
 

@@ -25,6 +25,7 @@ class Typical(NamedTuple):
     traffic: float
     traffic_per_cpu: float
     worst_traffic_per_cpu: float  # the same with the usual imbalance between sockets, which a stand-in must share
+    bandwidth_per_cpu: float
     ipc: float
     traffic_per_ipc: float
     misses_per_cpu: float
@@ -35,12 +36,13 @@ class Typical(NamedTuple):
 
 def typical_of(table: Table, now: float) -> Typical:
     rows = np.flatnonzero(table.fresh(now))
-    _, machine, bus = table.measured(rows)
+    about, machine, bus = table.measured(rows)
     booked = Booked(*table.booked.take(rows, axis=0).T)
     busy = np.maximum(bus.busy_cpus, _LEAST_BUSY_CPUS)
     # Estimates are lower bounds, and set the scale only where nothing is measured.
-    measured = (bus.estimated == 0) & ~np.isnan(bus.traffic)
-    trusted = measured if measured.any() else slice(None)
+    counted = ~np.isnan(bus.traffic)
+    measured = counted & (bus.estimated == 0)
+    trusted = measured if measured.any() else counted
     with np.errstate(all="ignore"):
         requested = booked.millicores / booked.allocatable_millicores + booked.memory_bytes / booked.allocatable_bytes
     ipc = median(bus.ipc)
@@ -55,6 +57,7 @@ def typical_of(table: Table, now: float) -> Typical:
         traffic=median(bus.worst_traffic[trusted]),
         traffic_per_cpu=median((bus.traffic / busy)[trusted]),
         worst_traffic_per_cpu=median((bus.worst_traffic / busy)[trusted]),
+        bandwidth_per_cpu=median((table.bandwidth(about) / about.socket_cpus)[trusted]),
         ipc=ipc,
         traffic_per_ipc=_scale((bus.traffic / filled(bus.ipc, ipc))[trusted]),
         misses_per_cpu=median(bus.l3_misses / busy),

@@ -6,6 +6,9 @@ u is never clamped, so that of two overloaded nodes the less overloaded still wi
 import math
 from typing import NamedTuple
 
+import numpy as np
+
+from elbowroom.backend.scoring.bandwidth import BYTES_PER_CPU
 from elbowroom.backend.scoring.inputs import Inputs
 from elbowroom.backend.scoring.signals import Column
 from elbowroom.backend.scoring.typical import filled
@@ -76,5 +79,12 @@ def _memory(inputs: Inputs) -> _Use:
 
 
 def _bandwidth(inputs: Inputs) -> _Use:
-    used = inputs.traffic(worst=True)
-    return _Use(used, inputs.placed_traffic(), inputs.question.traffic, inputs.bandwidth_or_typical())
+    about, typical = inputs.about, inputs.typical
+    used, capacity = inputs.traffic(worst=True), inputs.bandwidth()
+    borrowed = used != inputs.bus.worst_traffic
+    if borrowed.any() and not math.isnan(typical.bandwidth_per_cpu):
+        # Traffic taken from other machines is held against their capacity, which only counters could have raised.
+        assumed = borrowed & (about.share > 0) & (capacity == about.bandwidth)
+        capacity = np.where(assumed, about.socket_cpus * typical.bandwidth_per_cpu, capacity)
+    capacity = filled(capacity, typical.cpu_capacity * BYTES_PER_CPU, BYTES_PER_CPU)
+    return _Use(used, inputs.placed_traffic(), inputs.question.traffic, capacity)

@@ -1,0 +1,130 @@
+import asyncio
+import contextlib
+
+from elbowroom.backend.fleet.cluster import Cluster, ClusterNode, ClusterPod, Resources
+from elbowroom.backend.kube.client import connect
+from elbowroom.backend.kube.reflector import PAGE_SIZE
+from elbowroom.backend.kube.watch import Watch
+from tests.support.manifests import owner_reference, pod_manifest
+
+
+@contextlib.asynccontextmanager
+async def watching(kubeconfig, cluster=None):
+    cluster = cluster or Cluster(watched=True)
+    task = asyncio.create_task(Watch(connect(kubeconfig), cluster).run())
+    try:
+        await until(lambda: cluster.synced)
+        yield cluster
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+
+
+async def until(condition):
+    async with asyncio.timeout(90):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
+def by_name(cluster):
+    return {pod.name: pod for pod in cluster.pods.values()}
+
+
+def add_owner(kube, kind, name, owner):
+    path, restart = {"ReplicaSet": ("apps/v1", "Always"), "Job": ("batch/v1", "Never")}[kind]
+    template = {"metadata": {"labels": {"a": name}}, "spec": pod_manifest("")["spec"] | {"restartPolicy": restart}}
+    spec = {"template": template} | ({"selector": {"matchLabels": {"a": name}}} if kind == "ReplicaSet" else {})
+    metadata = {"name": name, "ownerReferences": [owner_reference(*owner)]}
+    kube.post(f"/apis/{path}/namespaces/default/{kind.lower()}s", {"metadata": metadata, "spec": spec})
+
+
+async def test_it_lists_in_small_pages_and_drops_what_is_gone(kube):
+    kube.add_node("a")
+    for index in range(PAGE_SIZE + 20):
+        kube.add_pod(f"p{index}", node="a", requests={"cpu": "100m"})
+    kube.add_pod("unbound")
+    cluster = Cluster(watched=True)
+    cluster.put_node(ClusterNode("gone"))
+    cluster.put_pod(ClusterPod(uid="gone", node="gone"))
+    async with watching(kube.backend_kubeconfig, cluster):
+        assert list(cluster.nodes) == ["a"] and len(cluster.pods) == len(cluster.pods_on("a")) == PAGE_SIZE + 20
+        assert len({(id(pod.requests), id(pod.node), id(pod.namespace)) for pod in cluster.pods.values()}) == 1
+
+    def lists():
+        return [e["requestURI"] for e in kube.audit("backend") if e["verb"] == "list" and "/pods" in e["requestURI"]]
+
+    await until(lambda: len(lists()) == 2)
+    assert all(f"limit={PAGE_SIZE}" in uri for uri in lists()) and not cluster.synced
+
+
+async def test_it_follows_a_pods_life_and_a_nodes_changes(kube):
+    async with watching(kube.backend_kubeconfig) as cluster:
+        kube.add_node("a")
+        kube.add_pod("p", requests={"cpu": "1.5", "memory": "2E3"}, annotations={"elbowroom.io/memory-bandwidth": "?"})
+        kube.post("/api/v1/namespaces/default/pods/p/binding", {"metadata": {"name": "p"}, "target": {"name": "a"}})
+        await until(lambda: cluster.pods)
+        pod = by_name(cluster)["p"]
+        assert (pod.node, pod.requests, pod.bandwidth, pod.started_at) == ("a", Resources(1500, 2000), None, None)
+        kube.run_pod("p")
+        await until(lambda: by_name(cluster)["p"].started_at)
+        kube.request("DELETE", "/api/v1/namespaces/default/pods/p")
+        await until(lambda: by_name(cluster)["p"].terminating)
+        kube.patch("/api/v1/namespaces/default/pods/p/status", {"status": {"phase": "Succeeded"}})
+        await until(lambda: not cluster.pods)
+        kube.patch("/api/v1/nodes/a", {"spec": {"unschedulable": True}})
+        await until(lambda: "a" in cluster.nodes and cluster.nodes["a"].unschedulable)
+        kube.delete("/api/v1/nodes/a")
+        await until(lambda: not cluster.nodes)
+
+
+async def test_pods_get_their_topmost_owner_whichever_is_seen_first(kube):
+    add_owner(kube, "ReplicaSet", "rs", ("Deployment", "web"))
+    kube.add_pod("web", node="a", owner=("ReplicaSet", "rs"))
+    async with watching(kube.backend_kubeconfig) as cluster:
+        assert by_name(cluster)["web"].workload == "default/Deployment/web"
+        kube.add_pod("run", node="a", owner=("Job", "by-hand"))
+        await until(lambda: len(cluster.pods) == 2)
+        add_owner(kube, "Job", "by-hand", ("CronJob", "nightly"))
+        await until(lambda: by_name(cluster)["run"].workload == "default/CronJob/nightly")
+        kube.delete("/apis/batch/v1/namespaces/default/jobs/by-hand")
+        await until(lambda: list(cluster.owners) == ["default/ReplicaSet/rs"])
+        kube.run_pod("run")
+        await until(lambda: by_name(cluster)["run"].started_at)
+        assert by_name(cluster)["run"].workload == "default/CronJob/nightly"
+
+
+async def test_without_the_right_to_see_owners_it_says_so_once_and_goes_by_names(kube, caplog):
+    rules = [{"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["list", "watch"]}]
+    rbac, name = "/apis/rbac.authorization.k8s.io/v1", {"name": "nodes-and-pods"}
+    kube.post(f"{rbac}/clusterroles", {"metadata": name, "rules": rules})
+    subjects = [{"kind": "ServiceAccount", "namespace": "default"} | name]
+    binding = {"metadata": name, "roleRef": {"kind": "ClusterRole"} | name, "subjects": subjects}
+    kube.post(f"{rbac}/clusterrolebindings", binding)
+    kube.add_pod("p", node="a", owner=("ReplicaSet", "web-5d9f"), labels={"pod-template-hash": "5d9f"})
+    async with watching(kube.kubeconfig_for(kube.token_for("default", name["name"]))) as cluster:
+        assert by_name(cluster)["p"].workload == "default/Deployment/web"
+        await until(lambda: sum("/replicasets" in event["requestURI"] for event in kube.audit()) >= 3)
+    assert caplog.text.count("cannot watch replicasets") == 1 and "forbidden" in caplog.text
+
+
+async def test_it_survives_an_api_server_restart_that_expires_its_watch(own_kube):
+    kube = own_kube
+    kube.add_node("a")
+    for name in ("kept", "deleted"):
+        kube.add_pod(name, node="a")
+    async with watching(kube.backend_kubeconfig) as cluster:
+        kept = by_name(cluster)["kept"]
+        kube.api.kill()
+        await until(lambda: not cluster.synced)
+        assert len(cluster.pods) == 2
+        # These calls block the event loop, so the watch misses them, and the server then forgets that they happened.
+        kube.start_api()
+        kube.delete("/api/v1/namespaces/default/pods/deleted")
+        kube.add_pod("added", node="a")
+        kube.api.kill()
+        kube.start_api()
+        await until(lambda: cluster.synced and set(by_name(cluster)) == {"kept", "added"})
+        assert by_name(cluster)["kept"] is kept
+        kube.add_pod("later", node="a")
+        await until(lambda: "later" in by_name(cluster))
+    assert sum(event["verb"] == "list" and "/pods" in event["requestURI"] for event in kube.audit("backend")) >= 2
