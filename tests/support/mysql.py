@@ -1,5 +1,6 @@
 """Real MySQL servers on loopback, and plain SQL against either store."""
 
+import functools
 import itertools
 import re
 import shutil
@@ -24,11 +25,16 @@ _OPTIONS = [
 ]
 
 
+@functools.cache
+def _engine(url):
+    url = re.sub("^mysql:", "mysql+pymysql:", url.partition("?")[0])
+    options = {"read_timeout": 60, "ssl_disabled": True} if url.startswith("mysql") else {"timeout": 60}
+    return sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool, connect_args=options)
+
+
 def sql(url, statement, **parameters):
     """Runs one statement with :named parameters, commits, and gives its rows."""
-    url = re.sub("^mysql:", "mysql+pymysql:", url)
-    options = {"read_timeout": 60} if url.startswith("mysql") else {"timeout": 60}
-    with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool, connect_args=options).begin() as connection:
+    with _engine(url).begin() as connection:
         result = connection.execute(sqlalchemy.text(statement), parameters)
         return result.all() if result.returns_rows else []
 

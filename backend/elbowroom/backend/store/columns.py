@@ -1,10 +1,11 @@
 """Column types and expressions that mean the same on MySQL and SQLite."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import BigInteger, Dialect, Integer, LargeBinary
+from sqlalchemy import BigInteger, ColumnElement, Dialect, Integer, LargeBinary, bindparam
 from sqlalchemy.dialects import mysql
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -57,6 +58,23 @@ class Seconds(UserDefinedType[float]):
 
     def result_processor(self, dialect: Dialect, coltype: object) -> Callable[[Any], float | None]:
         return lambda text: None if text is None else (datetime.fromisoformat(text) - _EPOCH).total_seconds()
+
+
+class _TimeList(UserDefinedType[Sequence[int]]):
+    cache_ok = True
+
+    def literal_processor(self, dialect: Dialect) -> Callable[[Sequence[int] | None], str]:
+        return lambda times: _list_of_times(tuple(times or ()))
+
+
+@functools.lru_cache(maxsize=1)  # several statements in a row name the same samples
+def _list_of_times(times: tuple[int, ...]) -> str:
+    return "('" + "','".join(map(text_of_micros, times)) + "')" if times else "(NULL)"
+
+
+def among_times(column: ColumnElement[int], parameter: str) -> ColumnElement[bool]:
+    """`column IN (...)` for hundreds of times in microseconds, without the cost of a parameter for each."""
+    return column.bool_op("IN")(bindparam(parameter, type_=_TimeList(), literal_execute=True))
 
 
 class Floor(FunctionElement[float]):

@@ -3,9 +3,10 @@
 from itertools import pairwise
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Connection, Table, delete, or_, select, tuple_, update
+from sqlalchemy import Column, ColumnElement, Connection, delete, or_, select, tuple_, update
 
 from elbowroom.backend.store import bulk, latest, nodes, schema
+from elbowroom.backend.store.hints import BY_OBSERVATION, using
 from elbowroom.backend.store.retention import Cutoffs
 from elbowroom.backend.store.schema import latest_pods, latest_samples, samples, systems
 
@@ -27,12 +28,22 @@ def aged_columns(cutoffs: Cutoffs) -> list[tuple[Column[Any], float]]:
 
 def delete_older(connection: Connection, column: Column[Any], before: float) -> bool:
     """True if there may be more."""
-    return _delete_chunk(connection, column.table, column < before)
+    table = column.table
+    if connection.dialect.name == "mysql":
+        (index,) = (index for index in table.indexes if index.columns[0] is column)
+        statement = using(delete(table).where(column < before), **{table.name: str(index.name)})
+        statement = statement.with_dialect_options(mysql_limit=_ROWS_A_CHUNK)
+    else:
+        keys = table.primary_key.columns
+        statement = delete(table).where(tuple_(*keys).in_(select(*keys).where(column < before).limit(_ROWS_A_CHUNK)))
+    return connection.execute(statement).rowcount == _ROWS_A_CHUNK
 
 
 def systems_with_samples_before(connection: Connection, before: float) -> list[int]:
-    oldest = select(samples.c.observed_at).where(samples.c.system_id == systems.c.id).order_by(samples.c.observed_at)
-    return list(connection.scalars(select(systems.c.id).where(oldest.limit(1).scalar_subquery() < before)))
+    oldest = select(samples.c.observed_at).where(samples.c.system_id == systems.c.id)
+    # In a correlated subquery MySQL sorts, unless the order names the whole index.
+    oldest = using(oldest.order_by(samples.c.system_id, samples.c.observed_at).limit(1), samples=BY_OBSERVATION)
+    return list(connection.scalars(select(systems.c.id).where(oldest.scalar_subquery() < before)))
 
 
 def mark_departed(connection: Connection, before: float, now: float, stale_after: float) -> bool:
@@ -53,7 +64,7 @@ def mark_departed(connection: Connection, before: float, now: float, stale_after
 def delete_departed(connection: Connection, cutoffs: Cutoffs) -> bool:
     """Forgets the systems whose history has all aged out. True if there may be more."""
     before = min(cutoffs.rollups, cutoffs.pod_samples, cutoffs.decisions)
-    return _delete_chunk(connection, systems, systems.c.departed_at < before)
+    return _delete_found(connection, systems.c.id, systems.c.departed_at < before)
 
 
 def delete_leftovers(connection: Connection) -> bool:
@@ -62,14 +73,9 @@ def delete_leftovers(connection: Connection) -> bool:
     present = known.where(systems.c.departed_at.is_(None))
     latest.forget_writers(connection)
     owners = {latest_samples: present, latest_pods: present, schema.nodes: present, schema.policy_states: known}
-    more = False
-    for table, owner in owners.items():
-        # Found by a plain read first, because a DELETE would lock the rows that it passes, which ingest is writing.
-        query = select(table.c.system_id).where(table.c.system_id.not_in(owner)).limit(_ROWS_A_CHUNK)
-        if gone := connection.scalars(query).all():
-            connection.execute(delete(table).where(table.c.system_id.in_(gone)))
-            more = True
-    return more
+    keys = [(next(iter(table.primary_key)), table.c.system_id.not_in(owner)) for table, owner in owners.items()]
+    more = [_delete_found(connection, key, orphaned) for key, orphaned in keys]
+    return any(more)
 
 
 def unknown_system_with_samples(connection: Connection) -> int | None:
@@ -84,10 +90,9 @@ def unknown_system_with_samples(connection: Connection) -> int | None:
     return None
 
 
-def _delete_chunk(connection: Connection, table: Table, condition: ColumnElement[bool]) -> bool:
-    if connection.dialect.name == "mysql":
-        statement = delete(table).where(condition).with_dialect_options(mysql_limit=_ROWS_A_CHUNK)
-    else:
-        keys = table.primary_key.columns
-        statement = delete(table).where(tuple_(*keys).in_(select(*keys).where(condition).limit(_ROWS_A_CHUNK)))
-    return connection.execute(statement).rowcount == _ROWS_A_CHUNK
+def _delete_found(connection: Connection, key: Column[Any], condition: ColumnElement[bool]) -> bool:
+    """Looks with a plain read first, because a DELETE would lock the rows that it passes, which ingest is writing."""
+    found = connection.scalars(select(key).where(condition).limit(_ROWS_A_CHUNK)).all()
+    if found:
+        connection.execute(using(delete(key.table).where(key.in_(found), condition), **{key.table.name: "PRIMARY"}))
+    return len(found) == _ROWS_A_CHUNK

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, Table, and_, bindparam, exists, literal_colum
 from elbowroom.backend.readings import SIGNALS, Reading, Sample
 from elbowroom.backend.store import summary
 from elbowroom.backend.store.columns import Floor
+from elbowroom.backend.store.hints import BY_OBSERVATION, using
 from elbowroom.backend.store.schema import ROLLUP_SECONDS, samples, samples_5m, socket_samples, socket_samples_5m
 from elbowroom.backend.store.summary import Query
 
@@ -34,7 +35,7 @@ def read(connection: Connection, system_id: int, start: float, end: float, step:
     seconds = max(1, math.ceil(step))
     sealed = select(samples_5m.c.time).where(samples_5m.c.system_id == system_id, samples_5m.c.sealed)
     sealed = sealed.where(samples_5m.c.time > start - ROLLUP_SECONDS, samples_5m.c.time < end)
-    if seconds >= ROLLUP_SECONDS or connection.scalar(sealed.limit(1)) is not None:
+    if seconds >= ROLLUP_SECONDS or connection.scalar(using(sealed.limit(1), samples_5m="PRIMARY")) is not None:
         seconds = math.ceil(seconds / ROLLUP_SECONDS) * ROLLUP_SECONDS
     start = start // seconds * seconds if math.isfinite(start) else start
     split = start if seconds % ROLLUP_SECONDS else _rolled_until(connection, system_id, start, end)
@@ -83,10 +84,10 @@ def export(
 
 def _means(connection: Connection, system_id: int, start: float, end: float, limit: int) -> list[Sample]:
     start = start // ROLLUP_SECONDS * ROLLUP_SECONDS if math.isfinite(start) else start
-    firsts = [
-        connection.scalar(select(time).where(owner == system_id, time >= start, time < end).order_by(time).limit(1))
-        for owner, time in ((samples.c.system_id, samples.c.observed_at), (samples_5m.c.system_id, samples_5m.c.time))
-    ]
+    firsts = []
+    for time, index in ((samples.c.observed_at, BY_OBSERVATION), (samples_5m.c.time, "PRIMARY")):
+        query = select(time).where(time.table.c.system_id == system_id, time >= start, time < end)
+        firsts.append(connection.scalar(using(query.order_by(time).limit(1), **{time.table.name: index})))
     if firsts == [None, None]:
         return []
     start = min(first for first in firsts if first is not None) // ROLLUP_SECONDS * ROLLUP_SECONDS
@@ -108,7 +109,9 @@ def _rolled_until(connection: Connection, system_id: int, start: float, end: flo
         samples.c.observed_at < end,
         ~exists().where(samples_5m.c.system_id == system_id, samples_5m.c.time == bucket),
     )
-    first: float | None = connection.scalar(query.order_by(samples.c.observed_at).limit(1))
+    first: float | None = connection.scalar(
+        using(query.order_by(samples.c.observed_at).limit(1), samples=BY_OBSERVATION)
+    )
     return end if first is None else first
 
 

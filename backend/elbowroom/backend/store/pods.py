@@ -1,5 +1,6 @@
 """Storing what pods used."""
 
+import operator
 from collections.abc import Sequence
 
 import msgspec
@@ -33,4 +34,5 @@ def insert(connection: Connection, rows: Sequence[PodRow]) -> None:
         uid, *signals = msgspec.structs.astuple(row.reading)
         names = (row.namespace, row.name, row.workload, row.borrower)
         values.append((row.system_id, time, uid, observed_at, row.duration, *names, *signals))
+    values.sort(key=operator.itemgetter(0, 1, 2))  # InnoDB fills its pages only when keys come in order
     bulk.insert_new(connection, schema.pod_samples, values)

@@ -13,6 +13,7 @@ from sqlalchemy import Connection, delete, select
 from elbowroom.backend.readings import Sample
 from elbowroom.backend.store import bulk
 from elbowroom.backend.store.columns import text_of_seconds
+from elbowroom.backend.store.hints import using
 from elbowroom.backend.store.schema import ROLLUP_SECONDS, rollup_queue
 
 Buckets = dict[int, set[int]]  # a bucket's start, and the ids of the systems that have new samples in it
@@ -56,4 +57,4 @@ def due(connection: Connection, now: float) -> tuple[list[int], Buckets]:
 
 
 def remove(connection: Connection, ids: Sequence[int]) -> None:
-    connection.execute(delete(rollup_queue).where(rollup_queue.c.id.in_(ids)))
+    connection.execute(using(delete(rollup_queue).where(rollup_queue.c.id.in_(ids)), rollup_queue="PRIMARY"))

@@ -26,6 +26,8 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from elbowroom.backend.store import bulk, expired_samples, state, summary
+from elbowroom.backend.store.columns import among_times
+from elbowroom.backend.store.hints import BY_OBSERVATION, using
 from elbowroom.backend.store.rollup_queue import Buckets, bucket_of
 from elbowroom.backend.store.schema import ROLLUP_SECONDS, samples, socket_samples
 from elbowroom.backend.store.summary import Query
@@ -88,13 +90,13 @@ def seal(connection: Connection, system_id: int, before: float) -> bool:
         for statement in _sealing(table):
             connection.execute(statement, {"system": system_id, "times": new, "buckets": buckets})
     for table in (samples, socket_samples):  # in the order that a resend locks them
-        statement = delete(table).where(table.c.system_id == system_id, table.c.time.in_(bindparam("times")))
+        statement = _delete(table).where(table.c.system_id == system_id, among_times(table.c.time, "times"))
         connection.execute(statement, {"times": times})
     return last is not None
 
 
 _OLDEST = (
-    select(samples.c.observed_at)
+    using(select(samples.c.observed_at), samples=BY_OBSERVATION)
     .where(samples.c.system_id == bindparam("system_id"), samples.c.observed_at < bindparam("end"))
     .order_by(samples.c.observed_at)
 )
@@ -113,7 +115,7 @@ def _refreshing(table: Table) -> tuple[Delete, Insert]:
     source = summary.raw(table, raw.system_id.in_(system_ids), raw.observed_at >= start, raw.observed_at < end)
     keeping_sealed = insert(table).prefix_with("IGNORE", dialect="mysql").prefix_with("OR IGNORE", dialect="sqlite")
     return (
-        delete(table).where(rolled.system_id.in_(system_ids), rolled.time >= start, rolled.time < end, ~rolled.sealed),
+        _delete(table).where(rolled.system_id.in_(system_ids), rolled.time >= start, rolled.time < end, ~rolled.sealed),
         _filling(keeping_sealed, table, source, sealed=False),
     )
 
@@ -122,9 +124,15 @@ def _refreshing(table: Table) -> tuple[Delete, Insert]:
 def _sealing(table: Table) -> tuple[Delete, Insert]:
     """A sealed roll-up is merged as one long sample. For a signal that it had only in part, that is too much weight."""
     ours = (table.c.system_id == bindparam("system"), table.c.time.in_(bindparam("buckets")))
-    raw = summary.raw(table, samples.c.system_id == bindparam("system"), samples.c.time.in_(bindparam("times")))
+    raw = summary.raw(
+        table, samples.c.system_id == bindparam("system"), among_times(samples.c.time, "times"), index="PRIMARY"
+    )
     merging = _filling(_Replace(table), table, summary.rolled(table, *ours), raw, sealed=True)
-    return delete(table).where(*ours, ~table.c.sealed), merging
+    return _delete(table).where(*ours, ~table.c.sealed), merging
+
+
+def _delete(table: Table) -> Delete:
+    return using(delete(table), **{table.name: "PRIMARY"})
 
 
 def _filling(statement: Insert, table: Table, *sources: Query, sealed: bool) -> Insert:

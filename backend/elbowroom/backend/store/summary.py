@@ -9,14 +9,15 @@ from sqlalchemy import ColumnElement, Double, Select, Table, and_, func, literal
 
 from elbowroom.backend.readings import SIGNALS
 from elbowroom.backend.store.columns import Floor
+from elbowroom.backend.store.hints import BY_OBSERVATION, using
 from elbowroom.backend.store.schema import PEAKS, samples, samples_5m, socket_samples, socket_samples_5m
 
 Query = Select[*tuple[Any, ...]]
 ROLLUPS = (samples_5m, socket_samples_5m)
 
 
-def raw(rollups: Table, *conditions: ColumnElement[bool]) -> Query:
-    """The samples that meet conditions on `samples`, each in the shape of a row of `rollups`."""
+def raw(rollups: Table, *conditions: ColumnElement[bool], index: str = BY_OBSERVATION) -> Query:
+    """The samples that meet conditions on an index of `samples`, each in the shape of a row of `rollups`."""
     table = socket_samples if rollups is socket_samples_5m else samples
     query = select(
         samples.c.system_id,
@@ -28,14 +29,15 @@ def raw(rollups: Table, *conditions: ColumnElement[bool]) -> Query:
         table.c.memory_traffic_source,
         *(table.c[name].label(peak) for name, peak in PEAKS.items()),
     )
-    if table is socket_samples:
-        same = and_(table.c.system_id == samples.c.system_id, table.c.time == samples.c.time)
-        query = query.join_from(samples, table, same).prefix_with("STRAIGHT_JOIN", dialect="mysql")
-    return query.where(*conditions)
+    if table is samples:
+        return using(query.where(*conditions), samples=index)
+    same = and_(table.c.system_id == samples.c.system_id, table.c.time == samples.c.time)
+    return using(query.join_from(samples, table, same).where(*conditions), samples=index, socket_samples="PRIMARY")
 
 
 def rolled(rollups: Table, *conditions: ColumnElement[bool]) -> Query:
-    return select(*(column for column in rollups.columns if column.name != "sealed")).where(*conditions)
+    query = select(*(column for column in rollups.columns if column.name != "sealed")).where(*conditions)
+    return using(query, **{rollups.name: "PRIMARY"})
 
 
 def summarise(step: int, *sources: Query) -> Query:

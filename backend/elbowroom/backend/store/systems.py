@@ -67,9 +67,11 @@ def register(
     return registration
 
 
-def load(connection: Connection, changed_since: float | None = None) -> list[tuple[Source, Registration]]:
-    """The systems that have not departed, oldest claim first."""
-    query = select(systems).where(systems.c.departed_at.is_(None))
+def load(
+    connection: Connection, changed_since: float | None = None, departed: bool = False
+) -> list[tuple[Source, Registration]]:
+    """Oldest claim first. `departed` adds the systems that have left the fleet but may still have history."""
+    query = select(systems) if departed else select(systems).where(systems.c.departed_at.is_(None))
     if changed_since is not None:
         query = query.where(systems.c.updated_at >= changed_since)
     rows = sorted(connection.execute(query), key=lambda row: (row.first_seen, row.id))

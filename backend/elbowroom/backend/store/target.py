@@ -18,15 +18,17 @@ _FILES = ("ssl_ca", "ssl_cert", "ssl_key")
 _SWITCHES = ("ssl_verify_cert", "ssl_verify_identity", "ssl_check_hostname", "ssl_disabled")
 _PARAMETERS = (*_FILES, *_SWITCHES, "connect_timeout", "read_timeout", "unix_socket", "charset")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
-_OLDEST_MYSQL = (8, 0, 19)  # for row aliases in upserts
+_OLDEST_MYSQL = (8, 0, 20)  # for index hints on a DELETE
 
 # READ COMMITTED takes no gap locks and reads without locking, so retention and ingest never wait for each other.
+# Index dives make the planner count the rows of a long IN list, and not guess them from old statistics.
 # The idle limit frees the locks of a replica that froze or was cut off in mid-transaction.
 _MYSQL_SESSION = """SET SESSION
     time_zone = '+00:00',
     transaction_isolation = 'READ-COMMITTED',
     sql_mode = 'STRICT_ALL_TABLES,ONLY_FULL_GROUP_BY,NO_ENGINE_SUBSTITUTION',
     innodb_lock_wait_timeout = 3,
+    eq_range_index_dive_limit = 0,
     wait_timeout = CAST(LEAST(@@wait_timeout, 30) AS UNSIGNED)"""
 
 
@@ -123,7 +125,7 @@ class _Mysql:
     def _check_version(self, version: str) -> None:
         numbers = tuple(int(part) for part in version.split("-")[0].split(".") if part.isdigit())
         if "MariaDB" in version or numbers < _OLDEST_MYSQL:
-            raise ElbowroomError(f"{self.description} is version {version}: use MySQL 8.0.19 or later")
+            raise ElbowroomError(f"{self.description} is version {version}: use MySQL 8.0.20 or later")
 
     def _password(self) -> bytes:
         if self._password_file is None:

@@ -57,19 +57,16 @@ class Retention:
         )
 
     async def roll_up(self) -> None:
-        """Brings every bucket that has ended up to date."""
-        while True:
-            now = self._clock()
-            entries, buckets = await self._step(rollup_queue.due, now)
-            if not entries:
-                return
-            oldest = rollup_queue.bucket_of(self._settings().cutoffs(now).samples)
-            for start in [start for start in buckets if start < oldest]:
-                self._late_systems |= buckets.pop(start)
-            for job in await asyncio.to_thread(list, rollups.jobs(buckets)):
-                await self._step(rollups.refresh, job)
-            for chunk in bulk.chunks(entries, 500):
-                await self._step(rollup_queue.remove, chunk)
+        """Brings the buckets that have ended up to date."""
+        now = self._clock()
+        entries, buckets = await self._step(rollup_queue.due, now)
+        oldest = rollup_queue.bucket_of(self._settings().cutoffs(now).samples)
+        for start in [start for start in buckets if start < oldest]:
+            self._late_systems |= buckets.pop(start)
+        for job in await asyncio.to_thread(list, rollups.jobs(buckets)):
+            await self._step(rollups.refresh, job)
+        for chunk in bulk.chunks(entries, 500):
+            await self._step(rollup_queue.remove, chunk)
 
     async def expire_samples(self) -> None:
         now = self._clock()

@@ -33,7 +33,8 @@ JOIN systems y ON y.id = n.system_id
 LEFT JOIN latest_samples l ON l.system_id = y.id
 LEFT JOIN samples s ON s.system_id = y.id AND s.time = COALESCE(
     (SELECT p.time FROM samples p WHERE p.system_id = y.id AND p.time = l.time),
-    (SELECT p.time FROM samples p WHERE p.system_id = y.id ORDER BY p.system_id DESC, p.observed_at DESC LIMIT 1))"""
+    (SELECT p.time FROM samples p {index} WHERE p.system_id = y.id
+     ORDER BY p.system_id DESC, p.observed_at DESC LIMIT 1))"""
 
 
 def key(**columns: Any) -> list[sa.Column[Any]]:
@@ -88,12 +89,13 @@ def upgrade() -> None:
     create_history()
     create_decisions()
     create_private()
-    view = OVERVIEW.format(signals=", ".join(f"s.{name}" for name in SIGNALS.split()))
+    signals = ", ".join(f"s.{name}" for name in SIGNALS.split())
     if op.get_bind().dialect.name == "mysql":
+        view = OVERVIEW.format(signals=signals, index="FORCE INDEX (samples_by_observation)")
         op.execute(f"CREATE OR REPLACE SQL SECURITY INVOKER {view}")  # still works if restored for another user
     else:
         op.execute("DROP VIEW IF EXISTS node_overview")
-        op.execute(f"CREATE {view}")
+        op.execute(f"CREATE {OVERVIEW.format(signals=signals, index='')}")
 
 
 def create_identity() -> None:

@@ -1,0 +1,158 @@
+"""Bytes a row on disk, the Python CPU that storing and expiring cost, and the sizing that follows.
+
+The values are random: only their number and width matter here.
+"""
+
+import asyncio
+import contextlib
+import random
+import sys
+import tempfile
+import time
+import uuid
+
+from elbowroom.backend.leadership import Alone
+from elbowroom.backend.readings import POD_SIGNALS, SIGNALS, PodReading
+from elbowroom.backend.store import latest, pods, samples, schema
+from elbowroom.backend.store.retention import RetentionSettings
+from elbowroom.backend.upkeep.retention import Retention
+from tests.support.mysql import MysqlServer, sql
+from tests.support.store import DAY, NOW, Store, sample
+
+TARGET_MICROSECONDS = 150
+NODES, STEPS, PODS = 50, 1000, 30
+SOCKET_SIGNALS = [name for name in SIGNALS if not name.endswith(("pressure", "borrowed"))]
+TABLES = ("samples", "socket_samples", "pod_samples", "samples_5m", "socket_samples_5m", "expired_samples")
+draw = random.Random(1)
+
+
+def values(names):
+    return {name: draw.random() * 1e9 for name in names} | {"memory_traffic_source": "measured"}
+
+
+def two_sockets(at, duration=5.0):
+    jitter = draw.uniform(0, 0.002)
+    return sample(at + jitter, duration, sockets=[values(SOCKET_SIGNALS) for _ in range(2)], **values(SIGNALS))
+
+
+def commits(ids, start, steps):
+    """What ingest commits at a time: 100 samples, the present of their nodes, and one row a pod every five minutes."""
+    uids = {system: [str(uuid.UUID(int=draw.getrandbits(128))) for _ in range(PODS)] for system in ids}
+    rows, present, pod_rows = [], [], []
+    for step in range(steps):
+        for system in ids:
+            row = two_sockets(start + 5 * step)
+            rows.append((system, row))
+            looked = (row.observed_at, draw.randbytes(3000)) if (step + system) % 3 == 0 else (None, None)
+            present.append(latest.Latest(system, row.time_us, row.observed_at, draw.randbytes(500), *looked, 0))
+            for uid in uids[system] if (step + system) % 60 == 0 else ():
+                names = ("production", f"checkout-6d9f7c8b5d-{uid[:5]}", "production/Deployment/checkout", False)
+                reading = PodReading(uid, **values(POD_SIGNALS))
+                pod_rows.append(pods.PodRow(system, row.time_us, row.observed_at, 300.0, reading, *names))
+            if len(rows) == 100:
+                yield rows, present, pod_rows
+                rows, present, pod_rows = [], [], []
+
+
+def write(connection, rows, present, pod_rows):
+    started = time.thread_time()
+    samples.insert(connection, rows, rows[-1][1].observed_at)
+    latest.put(connection, present, 1)
+    pods.insert(connection, pod_rows)
+    return time.thread_time() - started
+
+
+def write_plainly(connection, rows):
+    """The baseline: the same samples, and nothing else, through SQLAlchemy Core."""
+    started = time.thread_time()
+    machines, sockets = [], []
+    for system, row in rows:
+        key = {"system_id": system, "time": row.time_us}
+        fields = {name: getattr(row.machine, name) for name in SIGNALS}
+        machines.append(key | fields | {"observed_at": row.observed_at, "duration": row.duration})
+        sockets += [key | {name: getattr(one, name) for name in (*SIGNALS, "socket")} for one in row.sockets]
+    connection.execute(schema.samples.insert(), machines)
+    connection.execute(schema.socket_samples.insert(), sockets)
+    seconds = time.thread_time() - started
+    connection.rollback()
+    return seconds
+
+
+def bytes_a_row(url, table):
+    """Pages in use, with indexes, as the rows were written: nothing is compacted first."""
+    if url.startswith("mysql"):
+        sql(url, f"ANALYZE TABLE {table}")
+        where = "database_name = DATABASE() AND table_name = :name AND stat_name = 'n_leaf_pages'"
+        query = f"SELECT SUM(stat_value) * @@innodb_page_size FROM mysql.innodb_index_stats WHERE {where}"
+    else:
+        query = "SELECT SUM(pgsize) FROM dbstat JOIN sqlite_master USING (name) WHERE tbl_name = :name"
+    return float(sql(url, query, name=table)[0][0]) / sql(url, f"SELECT COUNT(*) FROM {table}")[0][0]
+
+
+async def measure(url):
+    with contextlib.closing(Store(url)) as store:
+        ids = [(await store.register(f"node-{n}")).system_id for n in range(NODES)]
+        count, now = NODES * STEPS, NOW
+        retention = Retention(store, RetentionSettings, Alone(), lambda: now)
+        plain = sum([await store.run(write_plainly, rows) for rows, _, _ in commits(ids, NOW - DAY, 40)]) / (NODES * 40)
+        ours = sum([await store.run(write, *commit) for commit in commits(ids, NOW, STEPS)]) / count
+        sizes = {table: bytes_a_row(url, table) for table in TABLES[:3]}
+
+        started = time.process_time()
+        now = NOW + 5 * STEPS + 600
+        await retention.roll_up()
+        now += 2 * DAY
+        await retention.expire_samples()
+        upkeep = (time.process_time() - started) / count
+        assert sql(url, "SELECT SUM(sample_count) FROM samples_5m") == [(count,)]
+        chunks = sql(url, "SELECT COUNT(*) FROM expired_samples")[0][0]
+        sizes["expired_samples"] = bytes_a_row(url, "expired_samples") * chunks / count
+
+        # A node's roll-ups must span many pages before their size means anything: give a few nodes a day of them.
+        for table in TABLES[3:5]:
+            sql(url, f"DELETE FROM {table}")
+        for hour in range(40):
+            rows = [(system, two_sockets(now + 3600 * hour + 300 * n, 300.0)) for system in ids[:10] for n in range(12)]
+            await store.run(samples.insert, rows, now)
+        start = now
+        for hour in range(1, 42):
+            now = start + 3600 * hour
+            await retention.roll_up()
+        now += 2 * DAY
+        await retention.expire_samples()
+        sizes |= {table: bytes_a_row(url, table) for table in TABLES[3:5]}
+        return sizes, ours * 1e6, plain * 1e6, upkeep * 1e6
+
+
+def show_sizing(sizes):
+    kept = RetentionSettings()
+    raw = kept.samples_hours * 720 * (sizes["samples"] + 2 * sizes["socket_samples"])
+    pod = kept.pod_samples_days * 288 * PODS * sizes["pod_samples"]
+    bucket = sizes["samples_5m"] + 2 * sizes["socket_samples_5m"] + 60 * sizes["expired_samples"]
+    parts = (raw, pod, kept.rollups_days * 288 * bucket)
+    print(f"\n| two-socket nodes at 5 s, {PODS} pods each, on MySQL | samples | pods | roll-ups | GB in all |")
+    print("|---|---|---|---|---|")
+    for nodes in (10, 100, 1000, 5000):
+        print(f"| {nodes} | " + " | ".join(f"{nodes * part / 1e9:.2f}" for part in (*parts, sum(parts))) + " |")
+
+
+def main():
+    with MysqlServer("--skip-log-bin") as server:
+        server.admin("GRANT SELECT ON mysql.innodb_index_stats TO elbowroom")
+        sizes, ours, plain, upkeep = asyncio.run(measure(server.new_database()))
+    with tempfile.TemporaryDirectory() as folder:
+        embedded = asyncio.run(measure(f"sqlite:///{folder}/elbowroom.db"))[0]
+    print("| bytes a row, with indexes | MySQL | SQLite |\n|---|---|---|")
+    for table in TABLES:
+        name = "the key of an expired sample" if table == "expired_samples" else f"`{table}`"
+        print(f"| {name} | {sizes[table]:.0f} | {embedded[table]:.0f} |")
+    show_sizing(sizes)
+    print("\n| backend CPU a sample, on MySQL | us | ratio | target |\n|---|---|---|---|")
+    print(f"| the samples alone, through SQLAlchemy Core | {plain:.0f} | 1.00 | |")
+    print(f"| samples, pod rows and the present | {ours:.0f} | {ours / plain:.2f} | {TARGET_MICROSECONDS} us |")
+    print(f"| rolling up and expiring | {upkeep:.0f} | {upkeep / plain:.2f} | |")
+    sys.exit(ours > TARGET_MICROSECONDS)
+
+
+if __name__ == "__main__":
+    main()
