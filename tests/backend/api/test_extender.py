@@ -98,6 +98,27 @@ async def test_a_body_over_64_mib_gets_413_before_it_is_sent(served):
     writer.close()
 
 
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: {"NodeNames": ["n"] * 20_001}, "over 20000 nodes"),
+        (lambda: {"NodeNames": None, "Nodes": {"items": [{}] * 200_000}}, "over 20000 nodes"),
+        (lambda: {"Pod": pod_manifest("p", annotations={"bulk": "x" * 2**21})}, "over 2 MiB"),
+        (lambda: {"Pod": pod_manifest("p", spec={"containers": [{}] * 257})}, "over 256 containers"),
+        (lambda: {"Pod": pod_manifest("p", requests=dict.fromkeys(map(str, range(33)), 1))}, "over 32 kinds"),
+        (lambda: {"Pod": pod_manifest("p", requests={"r" * 321: 1})}, "over 320 characters"),
+        (lambda: {"Pod": pod_manifest("p", metadata={"uid": "u" * 321})}, "over 320 characters"),
+        (lambda: {"Pod": pod_manifest("p", owner=("Job", "j" * 321))}, "over 320 characters"),
+    ],
+)
+async def test_what_no_cluster_could_send_is_refused_and_not_remembered(served, make, words):
+    async with served.http.post(
+        PRIORITIZE, data=io.BytesIO(json.dumps({"NodeNames": ["a"]} | make()).encode())
+    ) as response:
+        assert response.status == 400 and words in await response.text()
+    assert not served.world.placements.guessed.pods
+
+
 async def test_a_typo_in_a_pods_annotation_does_not_cost_it_its_scores(served):
     pod = pod_manifest("p", annotations={"elbowroom.io/memory-bandwidth": "5 GB/s"})
     assert await points(served, ["a", "b"], pod) == [10, 0]
@@ -115,7 +136,7 @@ async def test_small_differences_are_not_stretched_and_large_ones_tell(served, c
     best, busy = await points(served, ["at-10", "at-60"])
     assert best == 10 and busy <= 7
     assert await points(served, ["at-99"]) == [10]
-    assert await points(served, ["at-0", "at-0", "at-100"]) == [10, 10, 0]
+    assert await points(served, ["at-0", "at-0", "at-100"]) == [10, 10, 1 if counters else 0]
     assert await points(served, ["x", "y"]) == [10, 10]
 
 

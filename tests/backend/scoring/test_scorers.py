@@ -193,6 +193,15 @@ def test_stale_and_unknown_nodes_pass_the_ceilings_and_get_the_median_with_a_rea
     ]
 
 
+def test_among_many_candidates_the_median_is_theirs():
+    world = World()
+    for index in range(201):
+        world.report(f"n{index}", cpu_used=index / 20)
+    scores = world.scores(names=["stranger", *(f"n{index}" for index in range(100, 201))])
+    assert scores["stranger"] == scores["n150"]
+    assert world.scores(names=["stranger", "n200"])["stranger"] == scores["n100"]
+
+
 def test_a_forgotten_node_leaves_nothing_to_the_next():
     world = World()
     system = world.report("old", cpu_used=15)

@@ -10,9 +10,17 @@ from prometheus_client import CollectorRegistry, Histogram
 from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from elbowroom.backend.api.scheduler_requests import SECONDS_BUCKETS, Fields, decode, fields, pod_from, route
+from elbowroom.backend.api.scheduler_requests import (
+    SECONDS_BUCKETS,
+    Fields,
+    fields,
+    name_from,
+    names_from,
+    nodes_from,
+    pod_from,
+    route,
+)
 from elbowroom.backend.fleet.cluster import ClusterPod
-from elbowroom.backend.kube.objects import cluster_pod
 from elbowroom.backend.scoring.advice import Adviser
 from elbowroom.backend.scoring.pipeline import Pipeline
 from elbowroom.backend.scoring.ranking import Ranking
@@ -49,12 +57,12 @@ class Extender:
         ]
 
     def _read(self, request: Fields) -> _Question:
-        pod = cluster_pod(pod_from(request.get("pod")), self._pipeline.fleet.cluster.owners)
-        names = decode(request.get("nodenames"), list[str], [])
+        pod = pod_from(request.get("pod"), self._pipeline.fleet.cluster.owners)
+        names = names_from(request.get("nodenames"))
         if names or "nodes" not in request:
             return _Question(pod, names, None)
-        nodes = decode(fields(request["nodes"]).get("items"), list[msgspec.Raw], [])
-        return _Question(pod, [decode(fields(fields(n).get("metadata")).get("name"), str, "") for n in nodes], nodes)
+        nodes = nodes_from(fields(request["nodes"]).get("items"))
+        return _Question(pod, [name_from(fields(fields(node).get("metadata")).get("name")) for node in nodes], nodes)
 
     def _filter(self, question: _Question, stopwatch: Stopwatch) -> tuple[Ranking, object]:
         pod, names, nodes = question

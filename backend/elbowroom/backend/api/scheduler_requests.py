@@ -1,6 +1,7 @@
 """Reading what schedulers send. Go matches JSON keys in any case, so callers get away with any, and so do ours."""
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -8,15 +9,25 @@ import msgspec
 from aiohttp import web
 from prometheus_client import Histogram
 
+from elbowroom.backend.fleet.cluster import ClusterPod
 from elbowroom.backend.kube import wire
+from elbowroom.backend.kube.manifests import asked_pod
 from elbowroom.backend.scoring.pipeline import Pipeline
 from elbowroom.backend.scoring.ranking import Ranking
 from elbowroom.backend.scoring.stopwatch import Stopwatch
+from elbowroom.v1.limits import MAX_NAME_LENGTH, MAX_POD_BYTES, MAX_SYSTEMS
 
 SECONDS_BUCKETS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1.0)
 _NAMED_BY_USERS = frozenset({"labels", "annotations", "requests", "limits", "overhead"})
+# Past this, JSON is never decoded into as many objects as it likes: 64 MiB of it could make gigabytes.
+_SMALL_BYTES = 256 * 2**10
+_KEYS = ("Pod", "Nodes", "NodeNames", "nodeNames", "Items", "Metadata", "Name", "Task", "Node", "UID")
+_Known = msgspec.defstruct(
+    "_Known",
+    [(key, msgspec.Raw, msgspec.Raw()) for key in {case(key) for key in _KEYS for case in (str, str.lower, str.upper)}],
+)
+_TOO_MANY = f"it names over {MAX_SYSTEMS} nodes"
 
-T = TypeVar("T")
 Q = TypeVar("Q")
 Fields = Mapping[str, msgspec.Raw]
 
@@ -51,19 +62,49 @@ def route(
 
 def fields(raw: bytes | msgspec.Raw | None) -> Fields:
     """An object's values, undecoded, by their keys in lower case. Null is absent."""
-    values = {} if raw is None else msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
-    return {key.lower(): value for key, value in values.items() if len(value) != 4 or bytes(value) != b"null"}
+    if raw is None:
+        return {}
+    if len(raw) <= _SMALL_BYTES:
+        values = msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
+    else:
+        values = msgspec.structs.asdict(msgspec.json.decode(raw, type=_Known))
+    return {key.lower(): value for key, value in values.items() if len(value) > 4 or bytes(value) not in (b"", b"null")}
 
 
-def decode(raw: msgspec.Raw | None, kind: type[T], absent: T) -> T:
-    return absent if raw is None else msgspec.json.decode(raw, type=kind)
+def name_from(raw: msgspec.Raw | None) -> str:
+    if raw is not None and len(raw) > MAX_NAME_LENGTH + 2:
+        raise ValueError(f"a name has over {MAX_NAME_LENGTH} characters")
+    return "" if raw is None else msgspec.json.decode(raw, type=str)
 
 
-def pod_from(raw: msgspec.Raw | None) -> wire.Pod:
-    pod = decode(raw, wire.Pod, wire.Pod())
-    if raw is not None and not (pod.spec.containers and pod.metadata.name):  # no pod from Go lacks either
-        return msgspec.convert(_in_usual_case(msgspec.json.decode(raw)), wire.Pod)
-    return pod
+def names_from(raw: msgspec.Raw | None) -> list[str]:
+    if raw is not None and len(raw) > MAX_SYSTEMS and bytes(raw).count(b",") >= MAX_SYSTEMS:
+        raise ValueError(_TOO_MANY)
+    return [] if raw is None else msgspec.json.decode(raw, type=list[str])
+
+
+def nodes_from(raw: msgspec.Raw | None) -> list[msgspec.Raw]:
+    if raw is not None and len(raw) > 2 * MAX_SYSTEMS:
+        numbers = itertools.count(1)
+
+        class Counted(msgspec.Struct):  # the only way to stop the decoder part of the way through
+            def __post_init__(self) -> None:
+                if next(numbers) > MAX_SYSTEMS:
+                    raise ValueError(_TOO_MANY)
+
+        msgspec.json.decode(raw, type=list[Counted])
+    return [] if raw is None else msgspec.json.decode(raw, type=list[msgspec.Raw])
+
+
+def pod_from(raw: msgspec.Raw | None, owners: Mapping[str, str]) -> ClusterPod:
+    if raw is None:
+        return ClusterPod()
+    if len(raw) > MAX_POD_BYTES:
+        raise ValueError(f"its pod is over {MAX_POD_BYTES >> 20} MiB")
+    pod = msgspec.json.decode(raw, type=wire.Pod)
+    if not (pod.spec.containers and pod.metadata.name) and len(raw) <= _SMALL_BYTES:  # no pod from Go lacks either
+        pod = msgspec.convert(_in_usual_case(msgspec.json.decode(raw)), wire.Pod)
+    return asked_pod(pod, owners)
 
 
 def _in_usual_case(value: Any) -> Any:

@@ -11,19 +11,23 @@ from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 from elbowroom.backend.fleet.cluster import ClusterPod
 from elbowroom.backend.fleet.demand import Demand
 from elbowroom.backend.fleet.fleet import Fleet
-from elbowroom.backend.kube.manifests import manifest_pod
+from elbowroom.backend.kube.manifests import check_names, manifest_pod
 from elbowroom.backend.kube.requests import resources
 from elbowroom.backend.quantity import whole
 from elbowroom.backend.scoring.ranking import Ranking
 from elbowroom.backend.scoring.signals import Rows
 from elbowroom.v1 import scoring_pb2
 from elbowroom.v1.errors import ElbowroomError
+from elbowroom.v1.limits import MAX_POD_BYTES
 
 _SLICE = 250
 
 
 def pod_from(message: scoring_pb2.PodToPlace, owners: Mapping[str, str]) -> ClusterPod:
     try:
+        if len(message.manifest) > MAX_POD_BYTES:
+            raise ValueError(f"its manifest is over {MAX_POD_BYTES >> 20} MiB")
+        check_names(message.requests, message.uid, *message.workload.split("/", 2))
         pod = manifest_pod(msgspec.json.decode(message.manifest), owners) if message.manifest else ClusterPod()
         return msgspec.structs.replace(
             pod,

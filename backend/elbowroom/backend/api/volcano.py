@@ -4,9 +4,16 @@ import msgspec
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Histogram
 
-from elbowroom.backend.api.scheduler_requests import SECONDS_BUCKETS, Fields, decode, fields, pod_from, route
+from elbowroom.backend.api.scheduler_requests import (
+    SECONDS_BUCKETS,
+    Fields,
+    fields,
+    name_from,
+    nodes_from,
+    pod_from,
+    route,
+)
 from elbowroom.backend.fleet.cluster import ClusterPod
-from elbowroom.backend.kube.objects import cluster_pod
 from elbowroom.backend.scoring.advice import Adviser
 from elbowroom.backend.scoring.pipeline import Pipeline
 from elbowroom.backend.scoring.ranking import Ranking
@@ -37,12 +44,12 @@ class Volcano:
         return self._pod(request), _name(request.get("node"))
 
     def _read_many(self, request: Fields) -> tuple[ClusterPod, list[str]]:
-        return self._pod(request), [_name(node) for node in decode(request.get("nodes"), list[msgspec.Raw], [])]
+        return self._pod(request), [_name(node) for node in nodes_from(request.get("nodes"))]
 
     def _pod(self, request: Fields) -> ClusterPod:
         task = fields(request.get("task"))
-        pod = cluster_pod(pod_from(task.get("pod")), self._pipeline.fleet.cluster.owners)
-        return pod if pod.uid else msgspec.structs.replace(pod, uid=decode(task.get("uid"), str, ""))
+        pod = pod_from(task.get("pod"), self._pipeline.fleet.cluster.owners)
+        return pod if pod.uid else msgspec.structs.replace(pod, uid=name_from(task.get("uid")))
 
     def _predicate(self, question: tuple[ClusterPod, str], stopwatch: Stopwatch) -> tuple[Ranking, object]:
         ranking, reason = self._adviser.filter_one(*question, stopwatch)
@@ -55,4 +62,4 @@ class Volcano:
 
 
 def _name(node: msgspec.Raw | None) -> str:
-    return decode(fields(node).get("name"), str, "")
+    return name_from(fields(node).get("name"))

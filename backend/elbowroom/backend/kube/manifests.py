@@ -1,6 +1,6 @@
-"""The pod that a manifest describes: a Pod, or a workload that holds a template of one."""
+"""Pods that come from a caller and not from the API server: a Pod, or a workload that holds a template of one."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
@@ -12,6 +12,32 @@ from elbowroom.backend.kube.wire import Object, Pod
 
 # Where Pods, PodTemplates, most workloads and CronJobs keep the pod.
 _TEMPLATES = ((), ("template",), ("spec", "template"), ("spec", "jobTemplate", "spec", "template"))
+# Far above what real pods have. They bound the work that one question makes, and what is remembered of it.
+_MAX_CONTAINERS = 256
+_MAX_RESOURCES = 32
+_MAX_NAME_LENGTH = 320  # a prefix of 253 characters, and a name of 63
+
+
+def asked_pod(pod: Pod, owners: Mapping[str, str]) -> ClusterPod:
+    """Raises ValueError for a pod that is not one, or is past the limits."""
+    spec, status = pod.spec, pod.status
+    lists = spec.containers, spec.init_containers, status.container_statuses, status.init_container_statuses
+    if any(len(each or ()) > _MAX_CONTAINERS for each in lists):
+        raise ValueError(f"it has over {_MAX_CONTAINERS} containers")
+    needs = [spec.resources, *(container.resources for each in lists for container in each or ())]
+    maps = [spec.overhead, *(amounts for need in needs if need for amounts in (need.requests, need.limits))]
+    check_names(set().union(*filter(None, maps)), pod.metadata.uid, pod.metadata.name, pod.metadata.namespace)
+    result = cluster_pod(pod, owners)
+    check_names((), result.config_hash, *(result.workload or "").split("/", 2))
+    return result
+
+
+def check_names(resources: Collection[str], *others: str | None) -> None:
+    if len(resources) > _MAX_RESOURCES:
+        raise ValueError(f"it asks for over {_MAX_RESOURCES} kinds of resource")
+    for name in (*resources, *others):
+        if name and len(name) > _MAX_NAME_LENGTH:
+            raise ValueError(f"the name {name[:32]!r}... has over {_MAX_NAME_LENGTH} characters")
 
 
 def template_of(manifest: object) -> dict[str, Any] | None:
@@ -35,10 +61,11 @@ def manifest_pod(manifest: Any, owners: Mapping[str, str]) -> ClusterPod:
         annotated_bandwidth(pod.metadata.annotations or {})
     except ValueError as error:
         raise ValueError(f"{names.BANDWIDTH_ANNOTATION}: {error}") from error
-    result = msgspec.structs.replace(cluster_pod(pod, owners), node=None)
+    result = msgspec.structs.replace(asked_pod(pod, owners), node=None)
     if template is manifest:
         return result
     metadata = msgspec.convert({"metadata": manifest.get("metadata") or {}}, Object).metadata
     namespace, name = metadata.namespace or "default", metadata.name or ""
     workload = controller(metadata) or f"{namespace}/{manifest.get('kind')}/{name}"
+    check_names((), namespace, name, *workload.split("/", 2))
     return msgspec.structs.replace(result, namespace=namespace, name=name, workload=owners.get(workload, workload))

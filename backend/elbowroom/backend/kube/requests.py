@@ -1,8 +1,9 @@
 """A pod's requests as the scheduler counts them: k8s.io/component-helpers/resource, PodRequests."""
 
 import functools
+import operator
 import sys
-from collections import Counter
+from collections.abc import Callable
 
 import msgspec
 
@@ -11,6 +12,7 @@ from elbowroom.backend.kube.wire import Container, Pod, Quantities, Requirements
 from elbowroom.backend.quantity import millis
 
 _LONGEST_REMEMBERED = 2048  # bytes
+_Amounts = dict[str, int]  # in thousandths
 
 
 class _Shape(Wire):
@@ -46,39 +48,46 @@ def _remembered(key: bytes) -> Resources:
 
 
 def _count(shape: _Shape) -> Resources:
-    # For counters, | is the larger of each amount.
-    running, sidecars, starting = Counter[str](), Counter[str](), Counter[str]()
-    for container in shape.containers or ():
-        running += _container(container, shape)
+    total: _Amounts = {}
+    starting: _Amounts = {}
     for container in shape.init_containers or ():
-        if container.restart_policy == "Always":
-            sidecars += _container(container, shape)
+        if container.restart_policy == "Always":  # a sidecar, which keeps running beside all that come after it
+            _merge(total, operator.add, _container(container, shape))
         else:
-            starting |= sidecars + _requested(container.resources)  # it runs beside the sidecars started before it
-    total = (running + sidecars) | starting
+            _merge(starting, max, _merge(_requested(container.resources), operator.add, total))
+    for container in shape.containers or ():
+        _merge(total, operator.add, _container(container, shape))
+    _merge(total, max, starting)
     if shape.pod_level:
         stated = shape.pod_level.requests or {}
         for name, amount in _requested(shape.pod_level).items():
             if name in stated or name not in total:  # a limit alone stands in only where no container asks
                 total[name] = amount
-    return _resources(total + _thousandths(shape.overhead or {}))
+    _merge(total, operator.add, _thousandths(shape.overhead or {}))
+    return _resources({name: amount for name, amount in total.items() if amount})
 
 
-def _container(container: Container, shape: _Shape) -> Counter[str]:
+def _merge(amounts: _Amounts, combine: Callable[[int, int], int], others: _Amounts) -> _Amounts:
+    for name, amount in others.items():
+        amounts[name] = combine(amounts.get(name, 0), amount)
+    return amounts
+
+
+def _container(container: Container, shape: _Shape) -> _Amounts:
     wanted = _requested(container.resources)
     if container.name not in shape.granted:
         return wanted
     granted = _thousandths(shape.granted[container.name])
-    return granted if shape.resize_refused else wanted | granted
+    return granted if shape.resize_refused else _merge(wanted, max, granted)
 
 
-def _requested(requirements: Requirements | None) -> Counter[str]:
+def _requested(requirements: Requirements | None) -> _Amounts:
     """The API server sets a missing request to the limit, and a pod from a file has not been there."""
     return _thousandths((requirements.limits or {}) | (requirements.requests or {}) if requirements else {})
 
 
-def _thousandths(quantities: Quantities) -> Counter[str]:
-    amounts = Counter[str]()
+def _thousandths(quantities: Quantities) -> _Amounts:
+    amounts = {}
     for name, quantity in quantities.items():
         try:
             amounts[name] = millis(quantity)
@@ -87,10 +96,10 @@ def _thousandths(quantities: Quantities) -> Counter[str]:
     return amounts
 
 
-def _resources(amounts: Counter[str]) -> Resources:
+def _resources(amounts: _Amounts) -> Resources:
     whole = {sys.intern(name): -(-amount // 1000) for name, amount in amounts.items() if name != "cpu"}
     memory = whole.pop("memory", 0)
-    return _shared(Resources(amounts["cpu"], memory, tuple(sorted(whole.items()))))
+    return _shared(Resources(amounts.get("cpu", 0), memory, tuple(sorted(whole.items()))))
 
 
 @functools.lru_cache(maxsize=4096)

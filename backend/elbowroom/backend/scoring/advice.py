@@ -9,7 +9,7 @@ from elbowroom.backend.fleet.cluster import ClusterPod
 from elbowroom.backend.scoring.filters import FULL, OVERLOADED, TOO_SMALL
 from elbowroom.backend.scoring.pipeline import Pipeline
 from elbowroom.backend.scoring.ranking import Ranking
-from elbowroom.backend.scoring.signals import Column, Mask
+from elbowroom.backend.scoring.signals import Column, Mask, some
 from elbowroom.backend.scoring.stopwatch import Stopwatch
 
 PATIENCE_SECONDS = 10.0
@@ -25,7 +25,7 @@ class Adviser:
         """The candidates that are refused, with their reasons. Never all, unless the pod is larger than each."""
         ranking = self._rank(pod, names, stopwatch)
         refused = ~_allowed(ranking, FULL | TOO_SMALL | OVERLOADED, FULL | TOO_SMALL, TOO_SMALL)
-        if self._pipeline.settings().shadow or not refused.any():
+        if self._pipeline.settings().shadow or not some(refused):
             return ranking, {}
         reasons = ranking.reasons()
         return ranking, {names[index]: reasons[index] for index in np.flatnonzero(refused).tolist()}
@@ -69,6 +69,6 @@ def _allowed(ranking: Ranking, *tiers: int) -> Mask:
     """The nodes that pass the first set of filters that any node passes, or else the last."""
     for bits in tiers:
         allowed: Mask = ranking.verdicts & bits == 0
-        if allowed.any():
+        if some(allowed):
             break
     return allowed

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from elbowroom.backend.scoring.inputs import Inputs
-from elbowroom.backend.scoring.signals import Column
+from elbowroom.backend.scoring.requests import Booked
+from elbowroom.backend.scoring.signals import Column, some
 
 Verdicts = NDArray[np.uint8]
 
@@ -46,10 +47,13 @@ def verdicts(inputs: Inputs, requests_fit: bool, ceilings: Mapping[str, float]) 
     """They depend on each node's row and the pod, and on neither the time nor the fleet's medians."""
     result = np.zeros(len(inputs.rows), np.uint8)
     if requests_fit and inputs.question.requests is not None:
-        for _, wanted, requested, allocatable in _needs(inputs):
-            result[requested + wanted > allocatable] |= FULL
-            result[wanted > allocatable] |= TOO_SMALL
-        result[inputs.booked().cordoned > 0] |= CORDONED
+        booked = inputs.booked()
+        for _, wanted, requested, allocatable in _needs(inputs, booked):
+            if some(full := requested + wanted > allocatable):
+                result[full] |= FULL
+                result[wanted > allocatable] |= TOO_SMALL
+        if some(booked.cordoned):
+            result[booked.cordoned > 0] |= CORDONED
     for name, limit in ceilings.items():
         result[CEILINGS[name].share(inputs) > limit] |= CEILINGS[name].bit
     return result
@@ -59,7 +63,7 @@ def reasons(inputs: Inputs, found: Verdicts, ceilings: Mapping[str, float]) -> l
     """For each node, why it is refused, or nothing."""
     said: list[list[str]] = [["cordoned"] if verdict & CORDONED else [] for verdict in found.tolist()]
     if (found & (FULL | TOO_SMALL)).any():
-        for resource, wanted, requested, allocatable in _needs(inputs):
+        for resource, wanted, requested, allocatable in _needs(inputs, inputs.booked()):
             for index in np.flatnonzero((found & (FULL | TOO_SMALL) > 0) & (requested + wanted > allocatable)).tolist():
                 free = _amount(resource, max(float(allocatable[index] - requested[index]), 0))
                 said[index].append(f"insufficient {resource}: {_amount(resource, wanted)} requested, {free} free")
@@ -72,9 +76,9 @@ def reasons(inputs: Inputs, found: Verdicts, ceilings: Mapping[str, float]) -> l
     return ["; ".join(parts) for parts in said]
 
 
-def _needs(inputs: Inputs) -> Iterator[tuple[str, float, Column, Column]]:
+def _needs(inputs: Inputs, booked: Booked[Column]) -> Iterator[tuple[str, float, Column, Column]]:
     """Each resource that the pod asks for: its name, how much, and the nodes' requested and allocatable."""
-    requests, booked = inputs.question.requests, inputs.booked()
+    requests = inputs.question.requests
     if requests is None:
         return
     yield "pods", 1.0, booked.pods, booked.allocatable_pods

@@ -10,7 +10,7 @@ from elbowroom.backend.fleet.cluster import Resources
 from elbowroom.backend.fleet.demand import Demand
 from elbowroom.backend.fleet.placements import Load
 from elbowroom.backend.scoring.requests import Booked
-from elbowroom.backend.scoring.signals import Column, Mask, Rows
+from elbowroom.backend.scoring.signals import Column, Mask, Rows, some
 from elbowroom.backend.scoring.table import Table
 from elbowroom.backend.scoring.typical import Typical, filled
 
@@ -62,7 +62,7 @@ class Inputs:
         """Measured traffic, else the node's busy CPUs at the fleet's median, or its estimate if that is more."""
         typical, traffic = self.typical, self.bus.worst_traffic if worst else self.bus.traffic
         unsure = np.isnan(traffic) | (self.bus.estimated > 0)
-        if not unsure.any():
+        if not some(unsure):
             return traffic
         busy = filled(self.bus.busy_cpus, typical.cpu_share * self.cpu_capacity())
         stand_in = busy * (typical.worst_traffic_per_cpu if worst else typical.traffic_per_cpu)

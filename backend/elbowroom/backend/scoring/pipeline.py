@@ -20,7 +20,7 @@ from elbowroom.backend.scoring.ranking import NodeScore, Ranking
 from elbowroom.backend.scoring.scorers import SCORERS
 from elbowroom.backend.scoring.settings import Profile, ScoringSettings
 from elbowroom.backend.scoring.shadow import Shadow
-from elbowroom.backend.scoring.signals import Column, Mask, Rows
+from elbowroom.backend.scoring.signals import Column, Mask, Rows, some
 from elbowroom.backend.scoring.stopwatch import Stopwatch
 from elbowroom.backend.scoring.table import Table
 from elbowroom.backend.scoring.typical import median, typical_of
@@ -29,6 +29,7 @@ from elbowroom.v1.errors import ElbowroomError
 NEUTRAL = 50.0
 _NO_POD = Demand(0.0, 0.0, 0.0)
 _MEDIAN_SECONDS = 1.0
+_ENOUGH_PEERS = 100  # this many fresh candidates stand for the fleet, which it would double a call's cost to score
 _SMALL_FLEET = 128  # up to here one node can move a median, and they are cheap enough to follow every change
 
 
@@ -77,10 +78,12 @@ class Pipeline:
         verdicts = self._filter(inputs, profile_name, chosen)
         stopwatch.lap("filter")
         scores, parts = _score(inputs, chosen)
-        if not fresh.all():
-            verdicts[~fresh] &= 0xFF ^ filters.OVERLOADED  # an old reading refuses nothing
-            peers, _ = _score(Inputs(table, np.flatnonzero(table.fresh(now)), question), chosen)
-            scores[~fresh] = median(peers) if len(peers) else NEUTRAL
+        if some(others := ~fresh):
+            verdicts[others] &= 0xFF ^ filters.OVERLOADED  # an old reading refuses nothing
+            peers = scores[fresh]
+            if len(peers) < _ENOUGH_PEERS:
+                peers, _ = _score(Inputs(table, np.flatnonzero(table.fresh(now)), question), chosen)
+            scores[others] = median(peers) if len(peers) else NEUTRAL
         stopwatch.lap("score")
         return Ranking(names, scores, fresh, verdicts, parts, profile_name, chosen, inputs, now)
 
@@ -130,8 +133,8 @@ class Pipeline:
         table, question = self._table, inputs.question
 
         def compute(rows: Rows) -> Verdicts:
-            some = inputs if len(rows) == len(inputs.rows) else Inputs(table, rows, question)
-            return filters.verdicts(some, profile.requests_fit, profile.ceilings)
+            part = inputs if len(rows) == len(inputs.rows) else Inputs(table, rows, question)
+            return filters.verdicts(part, profile.requests_fit, profile.ceilings)
 
         if question.requests is None:
             return compute(inputs.rows)

@@ -12,7 +12,7 @@ from elbowroom.backend.scoring.filters import Verdicts, reasons
 from elbowroom.backend.scoring.inputs import Inputs
 from elbowroom.backend.scoring.scorers import SCORERS
 from elbowroom.backend.scoring.settings import Profile
-from elbowroom.backend.scoring.signals import Column, Mask, Rows
+from elbowroom.backend.scoring.signals import Column, Mask, Rows, some
 from elbowroom.backend.scoring.table import ORIGINS
 from elbowroom.backend.sources import Origin
 
@@ -51,7 +51,7 @@ class Ranking:
         """The tied best of the allowed. A node's measured score beats the same score given for want of one."""
         tied = allowed & (self.scores >= self.scores.max(where=allowed, initial=0.0) - _TIE)
         surely = tied & self.fresh
-        return np.flatnonzero(surely if surely.any() else tied)
+        return np.nonzero(surely if some(surely) else tied)[0]
 
     def points(self, allowed: Mask) -> Column:
         """0 to 10, not yet rounded. The scale is fixed, so that a small difference is never stretched."""
@@ -68,7 +68,7 @@ class Ranking:
     def origins(self) -> list[Origin]:
         """The kinds of data other than live among these nodes."""
         origin = self.inputs.about.origin
-        return [ORIGINS[int(index)] for index in np.unique(origin) if index] if origin.any() else []
+        return [ORIGINS[int(index)] for index in np.unique(origin) if index] if some(origin) else []
 
     def nodes(self, order: Rows) -> Iterator[NodeScore]:
         inputs = self.inputs

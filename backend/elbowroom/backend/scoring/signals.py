@@ -48,6 +48,11 @@ NO_MACHINE = Machine(*[NAN] * len(Machine._fields))
 NO_BUS = Bus(NAN, NAN, 0.0, NAN, NAN, NAN, NAN)
 
 
+def some(values: Mask | Column | NDArray[np.uint8]) -> bool:
+    """`any`, in a third of the time. A scheduler's call is about a hundred operations of this size."""
+    return bool(np.count_nonzero(values))
+
+
 def machine_of(system: System) -> Machine[float]:
     average, topology = system.average, system.source.topology
     cpus = _divisor(average.cpu_capacity or topology.logical_cpus)

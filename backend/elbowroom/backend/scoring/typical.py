@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from elbowroom.backend.scoring.requests import Booked
-from elbowroom.backend.scoring.signals import NAN, Column
+from elbowroom.backend.scoring.signals import NAN, Column, some
 from elbowroom.backend.scoring.table import Table
 
 _LEAST_BUSY_CPUS = 0.25  # an idle machine's background traffic is not the work of its few busy cycles
@@ -75,9 +75,10 @@ def median(values: Column) -> float:
 
 def filled(values: Column, stand_in: Column | float, otherwise: float = NAN) -> Column:
     """The values, with `stand_in` for those that are missing, or `otherwise` if there is none."""
-    if isinstance(stand_in, float) and math.isnan(stand_in):
-        stand_in = otherwise
-    return np.where(np.isnan(values), stand_in, values)
+    missing = np.isnan(values)
+    if not some(missing):
+        return values
+    return np.where(missing, otherwise if isinstance(stand_in, float) and math.isnan(stand_in) else stand_in, values)
 
 
 def _scale(values: Column) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 
 from elbowroom.backend.scoring.bandwidth import BYTES_PER_CPU
 from elbowroom.backend.scoring.inputs import Inputs
-from elbowroom.backend.scoring.signals import Column
+from elbowroom.backend.scoring.signals import Column, some
 from elbowroom.backend.scoring.typical import filled
 
 
@@ -82,7 +82,7 @@ def _bandwidth(inputs: Inputs) -> _Use:
     about, typical = inputs.about, inputs.typical
     used, capacity = inputs.traffic(worst=True), inputs.bandwidth()
     borrowed = used != inputs.bus.worst_traffic
-    if borrowed.any() and not math.isnan(typical.bandwidth_per_cpu):
+    if some(borrowed) and not math.isnan(typical.bandwidth_per_cpu):
         # Traffic taken from other machines is held against their capacity, which only counters could have raised.
         assumed = borrowed & (about.share > 0) & (capacity == about.bandwidth)
         capacity = np.where(assumed, about.socket_cpus * typical.bandwidth_per_cpu, capacity)
