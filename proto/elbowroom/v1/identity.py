@@ -7,7 +7,7 @@ _NAMESPACE = uuid.uuid5(uuid.NAMESPACE_DNS, "elbowroom.io")
 _UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _MACHINE_ID = r"[0-9a-f]{32}"
 # POWER machines are named by a serial in the device tree, such as "IBM,0321AB45C", which kubelet passes on as it is.
-_SERIAL = r"(ibm,)?(?=[a-z]*[0-9])[0-9a-z]{7,12}"
+_SERIAL = r"(ibm,)?(?=[a-z]*[0-9])[0-9a-z]{7,16}"
 _ACCEPTED = re.compile(f"{_UUID}|{_MACHINE_ID}|{_SERIAL}")
 
 

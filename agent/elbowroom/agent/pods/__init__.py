@@ -1,0 +1,1 @@
+"""What each pod uses, from its cgroups alone."""

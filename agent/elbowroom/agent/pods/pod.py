@@ -1,0 +1,120 @@
+"""One pod's files, and its use between two looks (Documentation/admin-guide/cgroup-v2.rst, cgroup-v1/)."""
+
+from typing import NamedTuple
+
+from elbowroom.agent.host.files import KernelFile, number_after
+from elbowroom.agent.host.pressure import RESOURCES, Pressure
+from elbowroom.agent.pods.tree import Layout, PodCgroup, subfolders
+from elbowroom.agent.readings import Values
+
+FILES_A_POD = 7
+_STALL_WORTH_A_LOOK = 0.01  # of an interval
+
+
+class Throttling(NamedTuple):
+    """Running totals of a cgroup's cpu.stat."""
+
+    periods: int
+    throttled_periods: int
+    seconds: float
+
+
+def parse_throttling(data: bytes | None) -> Throttling | None:
+    periods, throttled = number_after(data, b"nr_periods "), number_after(data, b"nr_throttled ")
+    if periods is None or throttled is None:
+        return None
+    if (microseconds := number_after(data, b"throttled_usec ")) is not None:
+        return Throttling(periods, throttled, microseconds / 1e6)
+    nanoseconds = number_after(data, b"throttled_time ")
+    return None if nanoseconds is None else Throttling(periods, throttled, nanoseconds / 1e9)
+
+
+def throttled_share(before: Throttling | None, after: Throttling | None, elapsed: float) -> float | None:
+    if before is None or after is None or after.seconds < before.seconds:
+        return None
+    if after.seconds == before.seconds:
+        return 0.0
+    # The time is summed over CPUs, and so can be many times the interval. The periods bound it.
+    periods, throttled = after.periods - before.periods, after.throttled_periods - before.throttled_periods
+    return min((after.seconds - before.seconds) / elapsed, throttled / periods if 0 < throttled < periods else 1.0)
+
+
+def working_set(usage: bytes | None, stat: bytes | None, inactive_key: bytes) -> int | None:
+    """As kubelet has it: all but inactive page cache. Shared memory cannot be reclaimed, and stays in."""
+    total, inactive = number_after(usage, b""), number_after(stat and b"\n" + stat, inactive_key)
+    return None if total is None or inactive is None else max(total - inactive, 0)
+
+
+class Pod:
+    def __init__(self, layout: Layout, cgroup: PodCgroup, keep_open: bool) -> None:
+        self.cgroup, self.keeps_open = cgroup, keep_open
+        self._files: list[KernelFile] = []
+        v2 = layout.name == "v2"
+        self._cpu_folder = layout.cpu and f"{layout.cpu}/{cgroup.path}"
+        self._cpu_stat = self._file(layout.cpu, "cpu.stat")
+        self._cpu_usage = None if v2 else self._file(layout.usage, "cpuacct.usage")
+        self._memory_usage = self._file(layout.memory, "memory.current" if v2 else "memory.usage_in_bytes")
+        self._memory_stat = self._file(layout.memory, "memory.stat")
+        self._inactive_key = b"\ninactive_file " if v2 else b"\ntotal_inactive_file "
+        stalls = {resource: self._file(layout.unified, f"{resource}.pressure") for resource in RESOURCES}
+        self._pressure = Pressure({resource: file for resource, file in stalls.items() if file})
+        self.cpu_seconds: float | None = None
+        self._throttling: Throttling | None = None
+        self._containers: dict[int, Throttling | None] | None = None  # by inode
+        self._unexplained_stall = 0.0
+
+    def read(self, elapsed: float) -> Values:
+        values: Values = {}
+        stat = self._cpu_stat.read() if self._cpu_stat else None
+        if self._cpu_usage:
+            count, unit = number_after(self._cpu_usage.read(), b""), 1e9
+        else:
+            count, unit = number_after(stat, b"usage_usec "), 1e6
+        before, self.cpu_seconds = self.cpu_seconds, None if count is None else count / unit
+        # A counter that fell was reset. It never wraps.
+        if before is not None and self.cpu_seconds is not None and self.cpu_seconds >= before:
+            values["cpu_used"] = (self.cpu_seconds - before) / elapsed
+        if self._memory_usage and self._memory_stat:
+            used = working_set(self._memory_usage.read(), self._memory_stat.read(), self._inactive_key)
+            if used is not None:
+                values["memory_used"] = used
+        self._pressure.read(values, elapsed)
+        earlier, self._throttling = self._throttling, parse_throttling(stat)
+        own = throttled_share(earlier, self._throttling, elapsed)
+        containers = self._containers_throttled(values, elapsed) if self._throttling else 0.0
+        if own is not None:
+            values["cpu_throttled"] = max(own, containers)
+        return values
+
+    def close(self) -> None:
+        for file in self._files:
+            file.close()
+
+    def _file(self, hierarchy: str | None, name: str) -> KernelFile | None:
+        if hierarchy is None:
+            return None
+        self._files.append(KernelFile(f"{hierarchy}/{self.cgroup.path}/{name}", self.keeps_open))
+        return self._files[-1]
+
+    def _containers_throttled(self, values: Values, elapsed: float) -> float:
+        """The worst container's share. A pod's own cpu.stat leaves out what its containers' limits did.
+
+        Throttling is a stall, so the containers need no look until the pod has stalled for a while.
+        """
+        self._unexplained_stall += values.get("cpu_pressure", 1.0 if values.get("cpu_used") else 0.0)
+        if self._containers is not None and self._unexplained_stall < _STALL_WORTH_A_LOOK:
+            return 0.0
+        try:
+            folders = subfolders(self._cpu_folder or "")
+        except OSError:
+            return 0.0
+        before, self._unexplained_stall = self._containers, 0.0
+        self._containers = {
+            entry.inode(): parse_throttling(KernelFile(f"{entry.path}/cpu.stat", keep=False).read())
+            for entry in folders
+        }
+        if before is None:
+            return 0.0
+        born = Throttling(0, 0, 0.0)
+        shares = (throttled_share(before.get(inode, born), now, elapsed) for inode, now in self._containers.items())
+        return max(filter(None, shares), default=0.0)

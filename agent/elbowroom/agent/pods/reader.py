@@ -1,0 +1,63 @@
+"""One look at all the pods."""
+
+from pathlib import Path
+
+from elbowroom.agent.descriptors import Budget
+from elbowroom.agent.pods.counters import PodCounters
+from elbowroom.agent.pods.pod import FILES_A_POD, Pod
+from elbowroom.agent.pods.tree import PodCgroup, PodTree, UnknownTreeError
+from elbowroom.agent.readings import Capability, Values
+from elbowroom.v1.limits import MAX_PODS
+
+
+class Pods:
+    def __init__(self, root: Path, budget: Budget) -> None:
+        self._tree, self._budget = PodTree(root), budget
+        self._pods: dict[str, Pod] = {}
+        self.capability = Capability("pods", "unavailable", "they have not been looked for yet")
+
+    def __len__(self) -> int:
+        return len(self._pods)
+
+    def read(self, elapsed: float, counters: PodCounters | None = None) -> Values:
+        """The fields of a PodReadings."""
+        readings: dict[str, Values] = {}
+        cgroups: dict[str, PodCgroup] = {}
+        try:
+            cgroups = self._tree.pods()
+            self._follow(cgroups)
+            readings = {uid: pod.read(elapsed) for uid, pod in self._pods.items()}
+            if self._pods and not any(pod.cpu_seconds for pod in self._pods.values()):
+                self._tree.refuse_strays()
+                if not any(readings.values()) and all(pod.cpu_seconds is None for pod in self._pods.values()):
+                    raise UnknownTreeError("no pod's cgroup can be read", "enable the cpu and memory controllers")
+        except UnknownTreeError as error:
+            self.close()  # the next look must not spread two intervals' use over one
+            cgroups, readings = {}, {}
+            self.capability = Capability("pods", "unavailable", error.cause, error.remedy)
+            return {"duration": elapsed, "unknown_reason": error.cause}
+        finally:
+            if counters:
+                counters.read(self._tree.layout.perf_event, cgroups, readings, elapsed)
+        layout = self._tree.layout
+        stalls = "" if layout.unified else ", which has no pressure for pods"
+        self.capability = Capability("pods", "measured", f"cgroup {layout.name}{stalls}")
+        for uid, values in readings.items():
+            values["uid"] = uid
+        found = list(readings.values())
+        if len(found) > MAX_PODS:
+            found = sorted(found, key=lambda values: -values.get("cpu_used", 0.0))[:MAX_PODS]
+        return {"duration": elapsed, "readings": found}
+
+    def close(self) -> None:
+        """Closes every file. A later look starts from nothing."""
+        self._follow({})
+
+    def _follow(self, cgroups: dict[str, PodCgroup]) -> None:
+        for uid in [uid for uid, pod in self._pods.items() if cgroups.get(uid) != pod.cgroup]:
+            pod = self._pods.pop(uid)
+            pod.close()
+            self._budget.give_back(FILES_A_POD if pod.keeps_open else 0)
+        for uid, cgroup in cgroups.items():
+            if uid not in self._pods:
+                self._pods[uid] = Pod(self._tree.layout, cgroup, keep_open=self._budget.take(FILES_A_POD))
