@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from elbowroom.backend.quantity import millis, parse_quantity, whole
+from elbowroom.backend.quantity import millis, whole
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ def test_cpu_is_counted_in_thousandths(text, amount):
 @pytest.mark.parametrize("text", ["1K", "5 Gi", "", "Gi", "1e", "1Gi\n", "nan", "\u0661", "-1", "1,5", "1" * 65])
 def test_junk_is_refused_by_name(text):
     with pytest.raises(ValueError, match=r"not a quantity|negative"):
-        parse_quantity(text)
+        whole(text)
 
 
 @given(st.text() | st.text("0123456789.+-eEinumkKMG"))

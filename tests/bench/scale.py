@@ -92,7 +92,7 @@ def scrape(backend, stop):
     while not stop.wait(SCRAPE_SECONDS):
         began = time.monotonic()
         assert "elbowroom_" in backend.get("/metrics")
-        spans.append((began, time.monotonic()))
+        spans.append((began - 1 / CALLS_A_SECOND, time.monotonic() + 1 / CALLS_A_SECOND))
     return spans
 
 

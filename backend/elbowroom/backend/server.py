@@ -13,6 +13,7 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry
 
+from elbowroom.backend.api.dashboard import Dashboard
 from elbowroom.backend.api.extender import Extender
 from elbowroom.backend.api.fleet_service import FleetService
 from elbowroom.backend.api.grpc_server import Service, start_grpc
@@ -143,8 +144,8 @@ async def running(options: Options, clock: Callable[[], float] = time.time) -> A
         OversubscriptionService(lender),
         FleetService(fleet, workloads, neighbours, database, clock),
     ]
-    sites = (Extender(pipeline, registry), Volcano(pipeline, registry), Watcher(fleet, clock), Metrics(parts))
-    routes = [route for site in sites for route in site.routes()]
+    schedulers = (Extender(pipeline, registry), Volcano(pipeline, registry), Watcher(fleet, clock))
+    routes = [route for site in (*schedulers, Metrics(parts), Dashboard(parts)) for route in site.routes()]
 
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(database.close)
