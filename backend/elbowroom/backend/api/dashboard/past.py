@@ -1,0 +1,73 @@
+"""What the node page reads from the store. Each runs on the store's thread, and so does its encoding there too."""
+
+import bisect
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection
+
+from elbowroom.backend.readings import SIGNALS, Reading
+from elbowroom.backend.store import actions, history, recommendations
+from elbowroom.backend.store.history import Bucket
+from elbowroom.backend.store.recommendations import RecommendationRow
+
+_POINTS = 180
+_MOST_OFFERS = 2000
+_MOST_ACTIONS = 50
+_JITTER = 1.5  # steps: a sample on a bucket's edge can leave the next bucket empty with nothing missed
+
+
+def charts(connection: Connection, system_id: int | None, node: str, start: float, end: float) -> bytes:
+    """Columns of equal length. A null is a value that was not measured, and one in every column is a gap."""
+    buckets = history.read(connection, system_id, start, end, (end - start) / _POINTS) if system_id else []
+    times, points = _with_gaps(buckets, end)
+    offers = _offers(connection, system_id, node, start) if buckets else []
+    made = [offer.time for offer in offers]
+    places = [bisect.bisect_right(made, min(point.time + point.step, end)) if point else 0 for point in points]
+    in_force = [offers[place - 1] if place else None for place in places]
+    by_number = [{each.socket: each for each in point.sockets} if point else {} for point in points]
+    numbers = sorted({number for sockets in by_number for number in sockets if number is not None})
+    return msgspec.json.encode(
+        {
+            "start": start,
+            "end": end,
+            "step": buckets[0].step if buckets else None,
+            "time": times,
+            "machine": _columns([point and point.mean for point in points]),
+            "sockets": [{"socket": n, **_columns([sockets.get(n) for sockets in by_number])} for n in numbers],
+            "offer_millicores": [offer and offer.cpu_millicores for offer in in_force],
+            "offer_bytes": [offer and offer.memory_bytes for offer in in_force],
+            "traffic_estimated": any(bucket.mean.memory_traffic_source == "estimated" for bucket in buckets),
+        }
+    )
+
+
+def recent_actions(connection: Connection, node: str) -> bytes:
+    return msgspec.json.encode(actions.recent(connection, node, _MOST_ACTIONS))
+
+
+def _with_gaps(buckets: Sequence[Bucket], end: float) -> tuple[list[float], list[Bucket | None]]:
+    """A sample can be longer than a step, as a trace's are. It then covers the empty buckets before its own."""
+    times: list[float] = []
+    points: list[Bucket | None] = []
+    for before, bucket in zip([None, *buckets], buckets, strict=False):
+        if before and bucket.time - before.time > max(_JITTER * bucket.step, bucket.duration + bucket.step):
+            times.append(before.time + 1.5 * before.step)
+            points.append(None)
+        times.append(min(bucket.time + bucket.step / 2, end))
+        points.append(bucket)
+    return times, points
+
+
+def _offers(connection: Connection, system_id: int | None, node: str, start: float) -> list[RecommendationRow]:
+    """Oldest first, from the one that was in force at the start."""
+    rows = recommendations.recent(connection, node, _MOST_OFFERS, start)
+    if len(rows) < _MOST_OFFERS:
+        rows = recommendations.recent(connection, node, len(rows) + 1)
+    return [row for row in reversed(rows) if row.system_id == system_id]
+
+
+def _columns(readings: Sequence[Reading | None]) -> dict[str, Any]:
+    columns = {name: [reading and getattr(reading, name) for reading in readings] for name in SIGNALS}
+    return {name: values for name, values in columns.items() if any(value is not None for value in values)}

@@ -1,0 +1,136 @@
+// The fleet page: totals, a search and filters, the heat map and the table.
+
+import { ask, poll } from "./backend.js";
+import { h, onChoice, patch } from "./dom.js";
+import { fleetTable } from "./fleet-table.js";
+import * as format from "./format.js";
+import { heatMap } from "./heat-map.js";
+import { known, remember } from "./route.js";
+import { empty, isFresh, isMadeUp, lacksCounters, meter, notice, stat } from "./widgets.js";
+
+const FILTERS = {
+  all: { label: "All", test: () => true },
+  stale: { label: "Not reporting", tone: "warn", test: (row) => !isFresh(row) },
+  conflict: { label: "Identity conflict", tone: "bad", test: (row) => row.conflict },
+  victims: { label: "Noisy neighbours", tone: "bad", test: (row) => row.victims },
+  counters: { label: "Missing counters", tone: "plain", test: lacksCounters },
+  replayed: { label: "Replayed", tone: "made-up", test: (row) => row.origin === "replayed" },
+  simulated: { label: "Simulated", tone: "made-up", test: (row) => row.origin === "simulated" },
+};
+const byName = new Intl.Collator("en", { numeric: true }).compare;
+
+export function fleetPage(root, query, signal, status) {
+  document.title = "Fleet · elbowroom";
+  let rows = [];
+  let filter = known(FILTERS, query.get("show"), "all");
+  const top = h(".stack", empty("Loading the fleet…"));
+  const search = h("input", {
+    type: "search", placeholder: "Search nodes", "aria-label": "Search nodes", "aria-keyshortcuts": "/", value: query.get("q"),
+  });
+  const chips = h(".chips", { role: "group", "aria-label": "Show only" });
+  const [map, table] = [heatMap(query), fleetTable(query)];
+  const lists = h(".stack", { hidden: true }, h(".toolbar", h("label.search", search), chips), map.element, table.element);
+  root.append(h(".stack", h("h1.unseen", "Fleet"), top, lists));
+
+  function narrow(byReader) {
+    const terms = search.value.toLowerCase().split(/\s+/);
+    const found = rows.filter((row) => terms.every((term) => row.name.toLowerCase().includes(term)));
+    patch(chips, Object.keys(FILTERS).map((key) => chip(key, rows, found, key === filter)));
+    const shown = found.filter(FILTERS[filter].test);
+    map.show(shown);
+    table.show(shown, byReader);
+  }
+
+  search.addEventListener("input", () => {
+    remember({ q: search.value });
+    narrow(true);
+  });
+  onChoice(chips, "show", (key) => {
+    filter = key === filter ? "all" : key;
+    remember({ show: filter !== "all" && filter });
+    narrow(true);
+  });
+  addEventListener("keydown", (event) => {
+    if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input")) return;
+    event.preventDefault();
+    search.focus();
+  }, { signal });
+
+  poll(signal, async () => {
+    const fleet = await ask("fleet", {}, signal);
+    rows = fleet.nodes.sort((a, b) => byName(a.name, b.name));
+    patch(top, h(".stack", notices(fleet)), rows.length ? totals(rows) : firstSteps());
+    lists.hidden = !rows.length;
+    narrow(false);
+    status.heard();
+    return fleet.refresh;
+  }, status.failed);
+}
+
+function chip(key, rows, found, chosen) {
+  const { label, tone, test } = FILTERS[key];
+  return h(
+    "button",
+    { type: "button", class: tone, "data-show": key, "aria-pressed": `${chosen}`, hidden: !chosen && !rows.some(test) },
+    label, " ", h("b", format.whole(found.filter(test).length)),
+  );
+}
+
+function notices({ nodes, settings_problem: problem, watch_lost: watchLost }) {
+  const madeUp = nodes.filter(isMadeUp);
+  const kinds = [...new Set(madeUp.map((row) => row.origin))].sort().join(" and ");
+  const some = madeUp.length === nodes.length ? "Every node here comes" : `${format.count(madeUp.length, "node")} here, counted in the totals, came`;
+  return [
+    madeUp.length > 0 && notice("made-up", h("strong", `${kinds} data.`), ` ${some} from a trace, not from a live machine.`),
+    problem && notice("bad", h("strong", "The last good settings stay in force."), ` ${problem}`),
+    watchLost && notice("warn", h("strong", "The Kubernetes API is out of reach."), " Nodes and pods may be out of date."),
+  ];
+}
+
+/** Over the fresh nodes that have the figure. Hypervisors are left out, as their guests are counted. */
+function totals(rows) {
+  const nodes = rows.filter((row) => !row.hypervisor_uuid);
+  const fresh = nodes.filter(isFresh);
+  const sum = (key, ...needed) => {
+    const having = fresh.filter((row) => [key, ...needed].every((each) => row[each] !== undefined));
+    return having.length ? having.reduce((total, row) => total + row[key], 0) : null;
+  };
+  const [cpu, cpus] = [sum("cpu_used", "cpu_capacity"), sum("cpu_capacity", "cpu_used")];
+  const [memory, installed] = [sum("memory_used", "memory_capacity"), sum("memory_capacity", "memory_used")];
+  const [cpuShare, memoryShare] = [format.share(cpu, cpus), format.share(memory, installed)];
+  const [spareCpu, spareMemory] = [sum("offer_millicores"), sum("offer_bytes")];
+  const spareShare = format.share(spareCpu, 1000 * cpus);
+  const buses = fresh.map((row) => row.bus_share).filter((share) => share !== undefined);
+  const counted = fresh.filter((row) => row.traffic !== undefined);
+  const guessed = counted.filter((row) => row.traffic_source === "estimated").length;
+  const silent = nodes.length - fresh.length;
+  return h(
+    "dl.stats",
+    stat("Nodes reporting", `${format.whole(fresh.length)} /${format.whole(nodes.length)}`,
+      silent ? `${format.whole(silent)} stale or without an agent` : "all are fresh",
+      meter(format.share(fresh.length, nodes.length), { heat: "calm" })),
+    stat("CPU in use", format.percent(cpuShare), cpus ? `${format.amount(cpu)} of ${format.whole(cpus)} CPUs` : "not measured",
+      meter(cpuShare)),
+    stat("Memory in use", format.percent(memoryShare),
+      installed ? `${format.bytes(memory)} of ${format.bytes(installed)}` : "not measured", meter(memoryShare)),
+    stat("Memory traffic", format.traffic(median(counted.map((row) => row.traffic))),
+      counted.length ? `median of ${format.count(counted.length, "node")}${guessed ? `, ${format.whole(guessed)} estimated` : ""}` : "not measured",
+      meter(median(buses))),
+    stat("On offer", format.millicores(spareCpu), spareCpu === null ? "no fresh node" : `and ${format.bytes(spareMemory)} of memory`,
+      spareShare !== null && meter(0, { spare: spareShare })),
+  );
+}
+
+function median(values) {
+  const sorted = Float64Array.from(values).sort();
+  return sorted.length ? (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2 : null;
+}
+
+function firstSteps() {
+  return h(
+    "section.card.welcome",
+    h("h2", "No node has reported yet"),
+    h("p", "Start ", h("code", "elbowroom agent"), " on a machine, or send a trace with ", h("code", "elbowroom replay"),
+      ". Nodes appear here as they report."),
+  );
+}

@@ -1,0 +1,96 @@
+// The small parts that both pages are made of.
+
+import { h } from "./dom.js";
+import * as format from "./format.js";
+
+export const HEAT_LEVELS = 8;
+
+/** 0 for plenty of room, up to 7 for none. A node whose CPUs and memory bus are both full scores about 55. */
+export const scoreHeat = (score) => level((100 - score) / 40);
+export const level = (fraction) => Math.max(0, Math.min(HEAT_LEVELS - 1, Math.floor(fraction * HEAT_LEVELS)));
+
+export const isFresh = (row) => row.state === "fresh";
+export const isMadeUp = (row) => row.origin === "replayed" || row.origin === "simulated";
+export const lacksCounters = (row) => isFresh(row) && (row.traffic === undefined || row.ipc === undefined);
+export const cpuShare = (row) => format.share(row.cpu_used, row.cpu_capacity);
+export const memoryShare = (row) => format.share(row.memory_used, row.memory_capacity);
+
+export const absent = (why = "not measured") => h("span.absent", { title: why, role: "img", "aria-label": why }, "–");
+export const orAbsent = (text, why) => text ?? absent(why);
+export const badge = (text, tone, title) => h("span.badge", { class: tone, title }, text);
+export const notice = (tone, ...content) => h("p.notice", { class: tone }, content);
+export const empty = (...content) => h("p.empty", content);
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+export const estimated = (source) =>
+  source === "estimated" && h("abbr.mark", { title: "Estimated from core events, and so a lower bound" }, "est.");
+
+/** Why the score is not wholly the node's own, or null. */
+export function scoreCaveat(row) {
+  if (!isFresh(row)) return "the fleet's median, for want of a fresh sample";
+  return row.stand_ins ? `uses a stand-in for ${row.stand_ins.map(format.words).join(", ")}` : null;
+}
+
+export function busCaption(row) {
+  const used = format.percent(row.bus_share);
+  return used && `busiest socket at ${used} of ${row.bus_stated ? "its stated" : "an assumed"} capacity`;
+}
+
+export function badges(row) {
+  return [
+    row.state === "stale" && badge("stale", "warn", "No recent sample"),
+    row.state === "unknown" && badge("no agent", "warn", "No agent has reported under this name"),
+    row.conflict && badge("identity conflict", "bad", "Another node claims the same system UUID"),
+    row.victims && badge(format.count(row.victims, "victim"), "bad", "Pods that a neighbour is slowing down") || null,
+    lacksCounters(row) && badge("missing counters", "plain", "Memory traffic or IPC is not measured"),
+    row.hypervisor_uuid && badge("hypervisor", "plain", "Measures for its guests, and is not scored"),
+    isMadeUp(row) && badge(row.origin, "made-up", "From a trace, not from a live machine"),
+  ];
+}
+
+/** A share as a bar. `spare` is drawn hatched after it. No bar stands for a share that was not measured. */
+export function meter(share, { heat, spare } = {}) {
+  if (share === null || share === undefined) return null;
+  const tone = heat ?? (share >= 0.9 ? 7 : share >= 0.75 ? 5 : "calm");
+  const used = Math.min(1, share);
+  return h(
+    "span.meter",
+    { "aria-hidden": "true", "data-heat": tone },
+    h("i", { "--share": used.toFixed(3) }),
+    spare > 0 && h("i.spare", { "--share": Math.min(spare, 1 - used).toFixed(3) }),
+  );
+}
+
+/** A headline figure. A unit after a space is set smaller. */
+export function stat(label, value, caption, bar, mark) {
+  const [number, unit] = value?.split(" ") ?? [];
+  return h(
+    ".stat",
+    h("dt", label),
+    h("dd.figure", value ? [number, unit && h("small", ` ${unit}`), mark] : absent(caption ?? undefined)),
+    h("dd.bar", bar),
+    h("dd.caption", caption),
+  );
+}
+
+export const card = (title, aside, ...content) =>
+  h("section.card", h("header", h("h2", title), aside && h("p.aside", aside)), content);
+
+export const segments = (name, choices, chosen) =>
+  Object.entries(choices).map(([key, { label }]) =>
+    h("button", { type: "button", [`data-${name}`]: key, "aria-pressed": `${key === chosen}` }, label),
+  );
+
+/** A header that starts with ">" aligns its column to the right. A wide table scrolls, by keyboard too. */
+export function table(label, headers, rows) {
+  const align = (column) => ({ class: headers[column].startsWith(">") && "number" });
+  return h(
+    ".scroll",
+    { tabindex: 0, role: "region", "aria-label": label },
+    h(
+      "table",
+      h("thead", h("tr", headers.map((text, column) => h("th", { scope: "col", ...align(column) }, text.replace(">", ""))))),
+      h("tbody", rows.map((cells) => h("tr", cells.map((cell, column) => h("td", align(column), orAbsent(cell)))))),
+    ),
+  );
+}

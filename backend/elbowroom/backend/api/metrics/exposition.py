@@ -1,0 +1,74 @@
+"""Prometheus's text format, a column of values at a time: prometheus_client takes seconds over a large fleet."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+import msgspec
+
+from elbowroom.backend.readings import PodReading, Reading, Unit
+
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
+_CHUNK_BYTES = 2**16
+# A name's suffix, and the unit in words. Rates have theirs in the name already.
+_UNITS = {
+    "cpus": ("_cores", ", in logical CPUs"),
+    "bytes": ("_bytes", ", in bytes"),
+    "share": ("_ratio", ", from 0 to 1"),
+}
+_RENAMED = {"counter_coverage": "pmu_coverage"}  # Prometheus keeps the word "counter" for a type
+
+
+class Family(NamedTuple):
+    name: str
+    help: str
+    type: str = "gauge"
+
+
+def label(name: str, value: str | None) -> str:
+    """To follow another label. Prometheus takes an empty one for absent, and so it is left out."""
+    if not value:
+        return ""
+    plain = '"' not in value and "\\" not in value and "\n" not in value
+    return f',{name}="{value if plain else value.translate(_ESCAPES)}"'
+
+
+def signal_families(prefix: str, signals: Mapping[str, Unit], period: str) -> dict[str, Family]:
+    units = {name: _UNITS.get(unit.name, ("", "")) for name, unit in signals.items()}
+    return {
+        name: Family(f"{prefix}_{_RENAMED.get(name, name)}{suffix}", f"The signal {name} {period}{words}.")
+        for name, (suffix, words) in units.items()
+    }
+
+
+class Exposition:
+    def __init__(self) -> None:
+        self._chunks: dict[Family, list[bytes]] = {}
+
+    def add(self, family: Family, labels: Iterable[str], values: Sequence[float | None]) -> None:
+        """`labels` are runs of `label`. A value of None gets no series."""
+        if values.count(None) == len(values):
+            return
+        numbers = msgspec.json.encode(values).decode()[1:-1].split(",")  # several times as fast as repr
+        name = family.name
+        lines = [f"{name}{{{each[1:]}}} {n}\n" for each, n in zip(labels, numbers, strict=True) if n != "null"]
+        text = "".join(lines).encode(errors="replace")
+        chunks = self._chunks.get(family)
+        if chunks is None:
+            chunks = self._chunks[family] = [f"# HELP {name} {family.help}\n# TYPE {name} {family.type}\n".encode()]
+        if len(chunks[-1]) < _CHUNK_BYTES:
+            chunks[-1] += text
+        else:
+            chunks.append(text)
+
+    def add_signals(
+        self, families: Mapping[str, Family], labels: Sequence[str], readings: Sequence[Reading | PodReading]
+    ) -> None:
+        """Memory traffic says in a label whether it was measured or estimated."""
+        sourced = [each + label("source", r.memory_traffic_source) for each, r in zip(labels, readings, strict=True)]
+        for signal, family in families.items():
+            is_traffic = signal.endswith("bytes_per_second")
+            self.add(family, sourced if is_traffic else labels, list(map(attrgetter(signal), readings)))
+
+    def chunks(self) -> list[bytes]:
+        return [chunk for chunks in self._chunks.values() for chunk in chunks]

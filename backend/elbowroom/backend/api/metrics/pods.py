@@ -1,0 +1,26 @@
+"""The series of each pod, for those who ask: a large cluster has over a million."""
+
+from elbowroom.backend.api.metrics.exposition import Exposition, label, signal_families
+from elbowroom.backend.api.metrics.nodes import node_labels
+from elbowroom.backend.api.survey import paced
+from elbowroom.backend.fleet.cluster import ClusterPod
+from elbowroom.backend.parts import Parts
+from elbowroom.backend.readings import POD_SIGNALS
+
+_SIGNALS = signal_families("elbowroom_pod", POD_SIGNALS, "at the latest reading")
+
+
+async def pod_series(parts: Parts) -> list[bytes]:
+    text, fleet, now = Exposition(), parts.fleet, parts.clock()
+    async for system in paced(list(fleet.nodes.values())):
+        if fleet.state(system, now) == "fresh" and not system.pods_unknown:
+            node, known = node_labels(system.name, system.source.origin), fleet.cluster.pods_on(system.name)
+            labels = [node + _pod_labels(uid, known.get(uid)) for uid in system.pods]
+            text.add_signals(_SIGNALS, labels, list(system.pods.values()))
+    return text.chunks()
+
+
+def _pod_labels(cgroup_uid: str, pod: ClusterPod | None) -> str:
+    if pod is None:
+        return label("uid", cgroup_uid)
+    return label("uid", pod.uid) + label("namespace", pod.namespace) + label("pod", pod.name)
