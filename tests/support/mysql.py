@@ -1,5 +1,6 @@
 """Real MySQL servers on loopback, and plain SQL against either store."""
 
+import contextlib
 import functools
 import itertools
 import re
@@ -39,6 +40,18 @@ def sql(url, statement, **parameters):
         return result.all() if result.returns_rows else []
 
 
+@functools.cache
+def _template():
+    """A data folder with our user in it, made once and removed at exit: copying it is much quicker than making it."""
+    folder = tempfile.TemporaryDirectory(prefix="mysql-")
+    script = Path(folder.name, "user.sql")
+    script.write_text(f"CREATE USER elbowroom IDENTIFIED BY '{PASSWORD}';\nGRANT ALL ON `elbowroom%`.* TO elbowroom;\n")
+    places = [f"--datadir={folder.name}/data", f"--init-file={script}"]
+    subprocess.run([tool("mysqld"), *_OPTIONS, *places, "--initialize-insecure"], check=True, capture_output=True)
+    Path(folder.name, "data", "auto.cnf").unlink()  # the server's UUID
+    return folder
+
+
 class MysqlServer:
     """`with MysqlServer(*options) as server`. It can be killed, frozen, and started again on the same port and data.
 
@@ -53,12 +66,8 @@ class MysqlServer:
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="mysql-"))  # short, as a socket's path must be
         try:
-            command = [self.program, *_OPTIONS, f"--datadir={self.folder}/data", "--initialize-insecure"]
-            subprocess.run(command, check=True, capture_output=True)
+            shutil.copytree(Path(_template().name, "data"), self.folder / "data")
             self.start()
-            # Left out of the binary log, so that servers made alike can form a group.
-            self.admin("SET sql_log_bin = 0", f"CREATE USER elbowroom IDENTIFIED BY '{PASSWORD}'")
-            self.admin("SET sql_log_bin = 0", "GRANT ALL ON `elbowroom%`.* TO elbowroom")
         except BaseException:
             self.__exit__()
             raise
@@ -100,6 +109,43 @@ class MysqlServer:
         name = f"elbowroom{next(self._names)}"
         self.admin(f"CREATE DATABASE {name}")
         return f"mysql+pymysql://elbowroom:{PASSWORD}@127.0.0.1:{self.port}/{name}"
+
+
+@contextlib.contextmanager
+def replication_group(size=3):
+    """The members of a single-primary group, all online, with the primary first."""
+    members = [MysqlServer() for _ in range(size)]
+    shared = {
+        "group-name": "5e1b0a52-7c53-4a0e-9d55-0e1b0a527c53",
+        "group-seeds": ",".join(f"127.0.0.1:{member.port}" for member in members),
+        "start-on-boot": "OFF",
+        "communication-stack": "MYSQL",  # which uses the SQL port, and so stays on loopback
+        "ssl-mode": "REQUIRED",
+        "recovery-use-ssl": "ON",
+        "member-expel-timeout": 0,
+    }
+    with contextlib.ExitStack() as stack:
+        for number, member in enumerate(members, 1):
+            own = shared | {"local-address": f"127.0.0.1:{member.port}"}
+            member.options = [
+                *(f"--server-id={number}", "--report-host=127.0.0.1", "--plugin-load-add=group_replication.so"),
+                *("--gtid-mode=ON", "--enforce-gtid-consistency=ON"),
+                *(f"--group-replication-{name}={value}" for name, value in own.items()),
+            ]
+            stack.enter_context(member)
+            member.admin(
+                "SET sql_log_bin = 0",
+                f"CREATE USER recovery IDENTIFIED BY '{PASSWORD}'",
+                "GRANT REPLICATION SLAVE, CONNECTION_ADMIN, BACKUP_ADMIN, GROUP_REPLICATION_STREAM ON *.* TO recovery",
+                f"CHANGE REPLICATION SOURCE TO SOURCE_USER = 'recovery', SOURCE_PASSWORD = '{PASSWORD}'"
+                " FOR CHANNEL 'group_replication_recovery'",
+                f"SET GLOBAL group_replication_bootstrap_group = {int(number == 1)}",
+                "START GROUP_REPLICATION",
+                "SET GLOBAL group_replication_bootstrap_group = 0",
+            )
+        online = "SELECT COUNT(*) FROM performance_schema.replication_group_members WHERE member_state = 'ONLINE'"
+        wait_for(lambda: members[0].admin(online) == [(size,)], "the group to form", timeout=120)
+        yield members
 
 
 @pytest.fixture(scope="session")

@@ -71,10 +71,10 @@ def delete_leftovers(connection: Connection) -> bool:
     """Clears what belongs to departed systems, or to ones deleted by hand. True if there may be more."""
     known = select(systems.c.id)
     present = known.where(systems.c.departed_at.is_(None))
-    latest.forget_writers(connection)
     owners = {latest_samples: present, latest_pods: present, schema.nodes: present, schema.policy_states: known}
     keys = [(next(iter(table.primary_key)), table.c.system_id.not_in(owner)) for table, owner in owners.items()]
     more = [_delete_found(connection, key, orphaned) for key, orphaned in keys]
+    latest.forget_writers(connection)
     return any(more)
 
 

@@ -1,0 +1,76 @@
+"""docs/sql.md: its tables are the schema's, and its queries give the right answers on both stores."""
+
+import re
+import time
+from unittest.mock import ANY
+
+from pytest import approx
+
+from elbowroom.backend.readings import POD_SIGNALS, SIGNALS, PodReading
+from elbowroom.backend.store import actions, pods, recommendations, rollup_queue, rollups, schema
+from tests.support.mysql import sql
+from tests.support.store import DAY, sample, source
+from tests.support.tools import ROOT
+
+PAGE = (ROOT / "docs/sql.md").read_text()
+UUID = "1" * 32
+ANSWERS = {
+    "Which nodes move the most memory for the work they get done?": [
+        ("node-a", 60, 1.0, "measured"),
+        ("node-b", 80, 2.0, "estimated"),
+    ],
+    "Which nodes have stopped reporting?": [("silent", ANY)],
+    "Where is memory traffic not measured?": [(None, "absent", 1), (None, "estimated", 1)],
+    "Is one socket of a node doing all the work?": [(0, 11, 59), (1, 1, 1)],
+    "Which nodes stayed under half their CPU all week?": [("node-b", 0.1875, 0.25)],
+    "Which namespaces used the most CPU in the last day?": [("shop", approx(1.0)), ("batch", approx(0.25))],
+    "Which workloads stall without being held back by their own limit?": [("shop/web", 0.5)],
+    "Why did a node's offer change?": [(ANY, 2000, 2**30, "a new peak")],
+    "Who was evicted, or would have been?": [(ANY, "node-a", "batch/job", "dry-run", "over the watermark")],
+    "Which machines share a UUID?": [("node-b", "node-a", UUID)],
+}
+
+
+async def fill(store, now):
+    """The present lies ahead, so that it is still fresh however slowly the test runs."""
+    claims = [source("node-a", UUID), source("node-b", UUID), source("silent"), source("trace", origin="replayed")]
+    a, b, silent, trace = [(await store.register(claim, now)).system_id for claim in claims]
+    sockets = [{"cpu_used": 11, "memory_bytes_per_second": 59e9}, {"cpu_used": 1, "memory_bytes_per_second": 1e9}]
+    for system, rate, ipc, kind in ((a, 60e9, 1, "measured"), (b, 80e9, 2, "estimated"), (trace, 99e9, 1, None)):
+        traffic = {"memory_bytes_per_second": rate, "memory_traffic_source": kind}
+        await store.add_present(system, sample(now + 600, sockets=sockets, ipc=ipc, **traffic))
+    await store.add_present(silent, sample(now - 120))
+    start = rollup_queue.bucket_of(now - DAY / 2)
+    for system, loads in ((a, (1, 9)), (b, (2, 4))):
+        await store.add(system, *(sample(start + cpu, cpu_capacity=16, cpu_used=cpu) for cpu in loads))
+    await store.run(rollups.refresh, rollups.Job([a, b], start, start + 300))
+    web, job = PodReading("w", 12, cpu_pressure=0.5), PodReading("j", 3, cpu_pressure=0.5, cpu_throttled=0.5)
+    rows = [(web, "shop", "web", "shop/web"), (job, "batch", "job", "batch/job")]
+    await store.run(pods.insert, [pods.PodRow(a, 0, now, 300.0, *row) for row in rows])
+    offer = recommendations.RecommendationRow(now, "node-a", a, "peak", 2000, 2**30, "a new peak")
+    await store.run(recommendations.insert, [offer])
+    done = [
+        actions.ActionRow(now, "node-a", kind, True, "dry-run", "batch/job", "over the watermark")
+        for kind in ("taint", "evict")
+    ]
+    await store.run(actions.insert, done)
+
+
+async def test_each_query_answers_its_question(store, database_url):
+    await fill(store, time.time())
+    answers = {}
+    for question, query in re.findall(r"^### (.*?)\n\n```sql\n(.*?)```", PAGE, re.M | re.S):
+        if database_url.startswith("sqlite"):
+            query = re.sub(r"UTC_TIMESTAMP\(\) - INTERVAL (\d+ \w+)", r"datetime('now', '-\1')", query)
+        answers[question] = [tuple(row) for row in sql(database_url, query)]
+    assert answers == ANSWERS
+
+
+def test_every_public_column_is_described():
+    signals = {*SIGNALS, *POD_SIGNALS, "memory_traffic_source"}
+    assert signals <= set(re.findall(r"`(\w+)`", PAGE.partition("## Signals")[2]))
+    rows = dict(re.findall(r"^\| `(\w+)` \|(.*)", PAGE.partition("## Signals")[0], re.M))
+    assert len(rows) == 10
+    for name, row in rows.items():
+        columns = set(schema.metadata.tables[name].columns.keys()) - signals - set(schema.PEAKS.values())
+        assert set(re.findall(r"`(\w+)`", row)) - {"cpu_used_peak"} == columns, name
