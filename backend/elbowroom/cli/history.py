@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import gzip
+import io
 import os
 import re
 import sys
@@ -70,18 +71,18 @@ def stored_samples(
 def writing(path: Path | None) -> Iterator[TextIO]:
     """A file that appears whole or not at all, so that a failure spoils no earlier one. None is standard output."""
     if path is None or str(path) == "-":
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale
         yield sys.stdout
         return
     special = path.exists() and not path.is_file()  # a pipe or a device cannot be replaced
     target = path if special else path.resolve()
     draft = path if special else target.with_name(f".{target.name}.{os.getpid()}.part")
     try:
-        if path.suffix == ".gz":
-            opened = gzip.open(draft, "wt", 6, encoding="utf-8", newline="")  # noqa: SIM115
-        else:
-            opened = draft.open("w", encoding="utf-8", newline="")
-        with opened as file:
-            yield file
+        with draft.open("wb") as raw:
+            packed = gzip.GzipFile(path.name, "wb", 6, raw) if path.suffix == ".gz" else raw
+            with io.TextIOWrapper(packed, "utf-8", newline="") as file:
+                yield file
         if not special:
             draft.replace(target)
     except OSError as error:

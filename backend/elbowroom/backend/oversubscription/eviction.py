@@ -10,12 +10,14 @@ from elbowroom.backend.fleet.cluster import Cluster, ClusterPod
 from elbowroom.backend.fleet.demand import DEFAULT_CPU, DEFAULT_MEMORY
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.oversubscription.cuts import pods_are_known
-from elbowroom.backend.oversubscription.outlook import Pair
+from elbowroom.backend.oversubscription.outlook import Pair, capacity_of
+from elbowroom.backend.readings import Reading
 
 Why = Literal["by itself", "evicted", "rehearsed"]  # the last is a dry run's pod, which never really leaves
 
 _WORTH_EVICTING = (0.01, 4 * 2**20)  # a pod that uses less would lose its work and relieve nothing
 _STUCK_AFTER = 120.0  # seconds past its grace period, after which a pod is no longer expected to leave
+_AVERAGE_FORGETS_IN = 15.0  # seconds
 
 
 class Candidate(msgspec.Struct, frozen=True):
@@ -50,13 +52,9 @@ def choose(candidates: Iterable[Candidate], resource: int, excess: float) -> Can
     )
 
 
-def excess_over(system: System, resource: int, watermark: float) -> float:
-    """By the lower of the latest sample and the average: the first has spikes, and the second remembers too long."""
-    if system.sample is None:
-        return 0.0
-    readings = (system.sample.machine, system.average)
-    figures = [(r.memory_used, r.memory_capacity) if resource else (r.cpu_used, r.cpu_capacity) for r in readings]
-    return min(used - watermark * capacity if used and capacity else 0.0 for used, capacity in figures)
+def _over(reading: Reading, resource: int, watermark: float) -> float:
+    used, capacity = reading.memory_used if resource else reading.cpu_used, capacity_of(reading)[resource]
+    return used - watermark * capacity if used and capacity else 0.0
 
 
 class _Departure(msgspec.Struct):
@@ -91,18 +89,26 @@ class Departures:
         departure = self._by_node.get(pod.node or "", {}).get(pod.uid)
         return departure is not None and departure.why == "evicted"
 
-    def release(self, system: System, resource: int, now: float) -> float:
-        """How much of the latest sample's use will go, or has gone, with no further eviction."""
-        sample_began = system.observed_at - (system.sample.duration if system.sample else 0.0)
-        total = 0.0
+    def excess(self, system: System, resource: int, watermark: float, now: float) -> tuple[float, float]:
+        """How far the node is over the watermark, and how much of that goes, or has gone, with no further eviction.
+
+        By the latest sample or by the average, whichever leaves less: the first has spikes, the second a long memory.
+        """
+        if system.sample is None:
+            return 0.0, 0.0
+        in_sample = in_average = 0.0
         for departure in self._by_node.get(system.name, {}).values():
             if departure.pod.uid not in self._cluster.pods:
                 departure.gone_at = min(departure.gone_at, now)
-            if now < departure.expected_by and sample_began < departure.gone_at:
-                if reading := system.pods.get(departure.pod.cgroup_uid):  # it may be winding down
-                    departure.use = reading.cpu_used or 0.0, reading.memory_used or 0.0
-                total += departure.use[resource]
-        return total
+            elif reading := system.pods.get(departure.pod.cgroup_uid):  # it may be winding down
+                departure.use = reading.cpu_used or 0.0, reading.memory_used or 0.0
+            if now < departure.expected_by:
+                absent_for = system.observed_at - system.sample.duration - departure.gone_at
+                in_sample += departure.use[resource] if absent_for <= 0 else 0.0
+                in_average += departure.use[resource] * min(1.0, max(0.0, 1 - absent_for / _AVERAGE_FORGETS_IN))
+        by_sample = _over(system.sample.machine, resource, watermark), in_sample
+        by_average = _over(system.average, resource, watermark), in_average
+        return min(by_sample, by_average, key=lambda figures: figures[0] - figures[1])
 
     def forget_rehearsal(self, node: str | None = None) -> None:
         for name in self._by_node.keys() if node is None else self._by_node.keys() & {node}:

@@ -179,7 +179,7 @@ class Lender:
             return not cluster.synced
         if reading.cpu_borrowed is not None and reading.memory_borrowed is not None:
             return False
-        return not cluster.synced or any(map(cluster.is_borrower, cluster.pods_on(system.name).values()))
+        return any(map(cluster.is_borrower, cluster.pods_on(system.name).values()))
 
     def _forget(self, system: System) -> None:
         self._accounts.pop(system, None)

@@ -39,6 +39,9 @@ class Period:
 
     def add(self, time: float, duration: float, use: Pair, length: float) -> tuple[float, Pair] | None:
         """Takes a sample that ended at `time`. When it completes a period: the seconds covered, and their mean."""
+        if duration >= length and time - self._end >= duration:  # a trace's row can be a whole period
+            self._end, self._seconds = time, 0.0
+            return duration, use
         if not self._seconds or time - duration - self._end > length:  # what came before a long gap is no period
             self._start = self._end = max(self._end, time - duration)
             self._seconds = self._cpu = self._memory = 0.0
@@ -72,9 +75,9 @@ class Outlook(msgspec.Struct, array_like=True):
         """False when what was learned no longer applies: to this policy, to a resized node, or after a day away."""
         if self.offers is not None and time - self.stepped_at > DAY:
             return False
-        cpu, memory = self.capacity
         return self.policy == policy.name and (
-            abs(capacity[0] - cpu) <= _RESIZED * cpu and abs(capacity[1] - memory) <= _RESIZED * memory
+            capacity == self.capacity
+            or all(abs(now - then) <= _RESIZED * then for now, then in zip(capacity, self.capacity, strict=True))
         )
 
     def step(self, policy: Policy, time: float, seconds: float, use: Pair) -> Pair:

@@ -1,7 +1,5 @@
 """Whether a node's total use, the borrowers' included, has stayed over the watermark."""
 
-import math
-
 from elbowroom.backend.oversubscription.outlook import Pair
 from elbowroom.backend.oversubscription.policies.base import Policy
 from elbowroom.backend.readings import Reading, Sample
@@ -16,38 +14,32 @@ def total_use(reading: Reading) -> Pair | None:
 
 
 class Pressure:
-    """Time passes here only as samples arrive, so a node that falls silent never runs out the clock."""
+    """Only time that samples cover counts, so a node that falls silent never runs out the clock."""
 
-    __slots__ = ("_over_since", "_seen_at", "pressed")
+    __slots__ = ("_seen_at", "pressed", "seconds_over")
 
     def __init__(self) -> None:
         self.pressed = (False, False)  # from long enough over the watermark until back under the recovery level
-        self._over_since = [math.inf, math.inf]
+        self.seconds_over: list[float | None] = [None, None]  # None while under the watermark
         self._seen_at: float | None = None
 
     def observe(self, policy: Policy, sample: Sample, average: Reading, stale_after: float) -> bool:
         """Returns whether `pressed` changed."""
-        before, time = self.pressed, sample.observed_at
+        before, elapsed = self.pressed, 0.0 if self._seen_at is None else sample.observed_at - self._seen_at
         smooth, latest = total_use(average), total_use(sample.machine)
-        gap = self._seen_at is not None and time - sample.duration - self._seen_at > stale_after
-        self._seen_at = time
-        if gap or smooth is None or latest is None:
-            self.pressed, self._over_since = (False, False), [math.inf, math.inf]
+        self._seen_at = sample.observed_at
+        if elapsed - sample.duration > stale_after or smooth is None or latest is None:
+            self.pressed, self.seconds_over = (False, False), [None, None]
         if smooth is not None and latest is not None:
-            self.pressed = self._judge(policy, 0, smooth[0], latest[0]), self._judge(policy, 1, smooth[1], latest[1])
+            covered = min(elapsed, sample.duration)
+            cpu = self._judge(policy, 0, smooth[0], latest[0], covered)
+            self.pressed = cpu, self._judge(policy, 1, smooth[1], latest[1], covered)
         return self.pressed != before
 
-    def seconds_over(self, resource: int) -> float | None:
-        """How long the resource has been over its watermark, if it is."""
-        since = self._over_since[resource]
-        return None if self._seen_at is None or since == math.inf else self._seen_at - since
-
-    def _judge(self, policy: Policy, resource: int, smooth: float, latest: float) -> bool:
-        terms = policy.terms[resource]
+    def _judge(self, policy: Policy, resource: int, smooth: float, latest: float, covered: float) -> bool:
+        terms, seconds = policy.terms[resource], self.seconds_over[resource]
         if smooth <= terms.watermark:  # by the average, so that one quiet sample does not start the count anew
-            self._over_since[resource] = math.inf
+            self.seconds_over[resource] = None
             return self.pressed[resource] and max(smooth, latest) > terms.recovery
-        seconds = self.seconds_over(resource)
-        if seconds is None:
-            self._over_since[resource], seconds = self._seen_at or 0.0, 0.0
+        self.seconds_over[resource] = seconds = 0.0 if seconds is None else seconds + covered
         return self.pressed[resource] or (latest > terms.watermark and policy.should_evict(seconds))

@@ -29,6 +29,7 @@ _OTHER_FORMATS = {
     b"\xfd7zXZ": "packed with xz",
     b"\x28\xb5\x2f\xfd": "packed with zstd",
 }
+_COMMENT = re.compile(r"#(?!#+$|[A-Z/0]+[!?A]$)")  # but not a spreadsheet's #N/A, #DIV/0! or ####
 _NOT_IN_A_NAME = re.compile(r"[\W_]+")
 
 
@@ -76,7 +77,7 @@ class Table:
             cells = [cell.strip() for cell in cells]
             # Files that were joined end to end repeat their header.
             repeated = len(cells) > marker and cells[marker][-1:] in "eE" and list(map(column_key, cells)) == keys
-            if any(cells) and not repeated:
+            if any(cells) and not repeated and not _COMMENT.match(cells[0]):
                 yield began, cells
             began = self._line + 1
 
@@ -114,9 +115,7 @@ class Table:
                 told = file.tell()
             if not line.isascii():
                 line = _mended(line)
-            # A comment has no cells; `#` with some is the heading of a column of row numbers, or a hidden header.
-            comment = line.startswith("#") and "time" not in line.lower()
-            yield "\n" if comment or line == "\x1a" else line
+            yield line.removesuffix("\x1a")  # DOS's end of file
 
     def _encoding(self, start: bytes) -> str:
         for magic, what in _OTHER_FORMATS.items():

@@ -35,6 +35,7 @@ class OfferKeeper:
         self._recorded: dict[str, tuple[float, str, tuple[int, int]]] = {}  # time, policy, amounts
         self._to_check: list[str] = []
         self._fleet.node_listeners.append(self._node_changed)
+        self._fleet.forget_listeners.append(self._forget)
 
     async def restore(self) -> None:
         """Loads the state of the fleet's systems. What an outage keeps it from now, `run` makes up for."""
@@ -72,18 +73,26 @@ class OfferKeeper:
         system = self._fleet.nodes.get(name)
         if system is None:
             self._recorded.pop(name, None)
-            self._restored = {key: kept for key, kept in self._restored.items() if kept.id == key}
-        elif self._restored.get(system.id or 0) is not system:
+        elif not self._is_restored(system):
             self._unrestored.add(system)
 
+    def _forget(self, system: System) -> None:
+        self._unrestored.discard(system)
+        if self._is_restored(system):
+            del self._restored[system.id or 0]
+
+    def _is_restored(self, system: System) -> bool:
+        return self._restored.get(system.id or 0) is system
+
     async def _restore(self) -> None:
-        self._unrestored = {s for s in self._unrestored if self._fleet.systems.get(s.source.claim) is s}
         waiting = [system for system in self._unrestored if system.id is not None]
         for start in range(0, len(waiting), _BATCH):
             systems = {system.id: system for system in waiting[start : start + _BATCH] if system.id is not None}
             rows = await self._database.run(policy_states.load, None, list(systems), lane="sync")
+            systems = {key: system for key, system in systems.items() if system.id == key}  # not forgotten meanwhile
             for row in rows:
-                self._lender.adopt(systems[row.system_id], row.state)
+                if row.system_id in systems:
+                    self._lender.adopt(systems[row.system_id], row.state)
             self._restored |= systems
             self._unrestored.difference_update(systems.values())
 
@@ -102,8 +111,7 @@ class OfferKeeper:
         unsaved = self._lender.unsaved
         if not self._leadership.leading:
             unsaved.difference_update([system for system in unsaved if system.is_live])
-        ready = (system for system in unsaved if self._restored.get(system.id or 0) is system)
-        systems = list(itertools.islice(ready, _BATCH))
+        systems = list(itertools.islice(filter(self._is_restored, unsaved), _BATCH))
         unsaved.difference_update(systems)
         rows = [(system.id, state) for system in systems if system.id and (state := self._lender.state_of(system))]
         try:
@@ -119,7 +127,7 @@ class OfferKeeper:
         rows = []
         for count, name in enumerate(names, 1):
             system = self._fleet.nodes.get(name)
-            if system is not None and self._restored.get(system.id or 0) is system:
+            if system is not None and self._is_restored(system):
                 offer, now = self._lender.offer(name), self._clock()
                 if self._has_changed(offer, now):
                     rows.append(

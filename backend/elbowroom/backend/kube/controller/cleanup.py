@@ -10,6 +10,7 @@ from elbowroom.backend import names
 from elbowroom.backend.kube.client import describe
 from elbowroom.backend.kube.controller import calls
 from elbowroom.backend.kube.controller.calls import LiveNode, Patch
+from elbowroom.v1.errors import ElbowroomError
 
 _PREFIX = "elbowroom.io/"
 _DEFAULT_RESOURCES = frozenset({names.CPU_RESOURCE, names.MEMORY_RESOURCE})
@@ -56,6 +57,8 @@ async def clean_up(
         except lightkube.ApiError as error:
             if error.status.code != 404:
                 removal.error = describe(error)
+        except ElbowroomError as error:
+            removal.error = str(error)
         on_node(len(removals))
     resources = _DEFAULT_RESOURCES.union(also_listed, *(removal.resources for removal in removals))
     requesters = []
@@ -89,7 +92,9 @@ def _without_resources(node: LiveNode) -> Patch | None:
 
 def _without_marks(node: LiveNode, everything: bool) -> Patch | None:
     ours = _ours(node, everything)
-    if ours is None or ours.resources:  # a backend has published anew: leave it the note that they are its own
+    if ours is None:
         return None
+    if ours.resources:
+        raise ElbowroomError("a backend has published here again, so stop it first")
     metadata = {"annotations": dict.fromkeys(ours.annotations), "labels": dict.fromkeys(ours.labels)}
     return {"metadata": metadata, "spec": {"taints": [taint for taint in node.taints if taint.key not in ours.taints]}}

@@ -9,7 +9,7 @@ from lightkube.resources.core_v1 import Pod
 from elbowroom.backend import names
 from elbowroom.backend.fleet.cluster import ClusterNode, ClusterPod
 from elbowroom.backend.fleet.neighbours import Neighbours
-from elbowroom.backend.kube.client import describe
+from elbowroom.backend.kube.client import API_ERRORS, describe
 from elbowroom.backend.kube.controller import calls
 from elbowroom.backend.kube.controller.journal import Journal
 from elbowroom.backend.kube.controller.mandate import Mandate
@@ -18,6 +18,7 @@ from elbowroom.backend.kube.controller.taints import Tainter
 from elbowroom.backend.kube.controller.victims import Victim, Victims
 from elbowroom.backend.oversubscription.eviction import Departures, candidate
 from elbowroom.backend.oversubscription.ledger import Ledger
+from elbowroom.backend.oversubscription.pressure import total_use
 
 _ATTEMPTS = 8  # pods tried on one node in one round
 _PASS_OVER_ROUNDS = 6
@@ -51,11 +52,12 @@ class Evictor:
         self._rehearsal.expire(self._mandate.settings(), now)
         self.departures.expire(now)
 
-    def urgency(self, node: ClusterNode) -> int:
-        """0 for a node that needs nothing. When the cluster's cap is near, the most urgent get what is left."""
+    def urgency(self, node: ClusterNode) -> float:
+        """0 for a node that needs nothing. Memory comes before CPU and fuller before emptier, for the cluster's cap."""
         cpu, memory = self._pressed(node)
         if cpu or memory:
-            return 3 if memory else 2
+            use = total_use(self._mandate.fleet.nodes[node.name].average) or (0.0, 0.0)
+            return 4 + use[1] if memory else 2 + use[0]
         return int(self._tainter.is_on(node) or bool(self._mandate.holders_to_drain(node)))
 
     async def tend(self, name: str) -> None:
@@ -105,7 +107,7 @@ class Evictor:
         ):
             return
         system, lender = self._mandate.fleet.nodes.get(before.node or ""), self._mandate.lender
-        if system and any(lender.pressure(system).seconds_over(resource) is not None for resource in (0, 1)):
+        if system and lender.pressure(system).seconds_over != [None, None]:
             self.departures.note(candidate(before, system, lender.settings().resources), self._mandate.clock())
 
     def _next(self, node: ClusterNode, ledger: Ledger) -> Victim | None:
@@ -165,6 +167,9 @@ class Evictor:
         except lightkube.ApiError as error:
             sent = sent and error.status.code in (502, 503, 504)  # then it may have gone through all the same
             return self._refused(victim, error)
+        except API_ERRORS as error:
+            self._journal.setback(victim.action, "failed", describe(error) + (", so it may be evicted" if sent else ""))
+            raise
         finally:
             if sent:  # also when no answer came
                 self.departures.note(victim.candidate, mandate.clock(), "evicted")

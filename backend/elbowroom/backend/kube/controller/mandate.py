@@ -65,6 +65,8 @@ class Mandate:
         """The pods that still hold the offer of a node that has opted out."""
         if not node.annotations or self.takes_part(node) or self.is_off_limits(node.name):
             return []
+        if self.settings().mode("publish") not in ("on", self.settings().mode("evict")):
+            return []  # with the offer still on show, new holders would take the evicted ones' place
         # A kubelet can write its node's annotations, so a name there is not enough to make a pod a borrower.
         ours = published_resources(node.annotations) & self.lender.settings().resource_names
         pods = self.cluster.pods_on(node.name).values() if ours else ()

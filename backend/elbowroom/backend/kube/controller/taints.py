@@ -27,7 +27,9 @@ class Tainter:
         self._pretended.clear()
 
     def is_on(self, node: ClusterNode) -> bool:
-        return self._pretended.get(node.uid, self._key in node.taints)
+        if node.uid in self._pretended and self._mandate.is_dry_run(self._switch):
+            return self._pretended[node.uid]
+        return self._key in node.taints
 
     async def set(
         self,

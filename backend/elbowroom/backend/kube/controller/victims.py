@@ -12,7 +12,7 @@ from elbowroom.backend.fleet.system import System
 from elbowroom.backend.kube.controller.journal import Action
 from elbowroom.backend.kube.controller.mandate import Mandate
 from elbowroom.backend.oversubscription.cuts import pods_are_known
-from elbowroom.backend.oversubscription.eviction import Candidate, Departures, candidate, choose, excess_over
+from elbowroom.backend.oversubscription.eviction import Candidate, Departures, candidate, choose
 
 _MEMORY_FIRST = (1, 0)  # running out of it kills, where running out of CPU only slows
 _RECENT_SECONDS = 15.0
@@ -63,13 +63,10 @@ class Victims:
             if pod.terminating:
                 self._departures.note(candidate(pod, system, resources), now)
         for resource in _MEMORY_FIRST:
-            terms, seconds = policy.terms[resource], pressure.seconds_over(resource)
+            terms, seconds = policy.terms[resource], pressure.seconds_over[resource]
             if not pressure.pressed[resource] or seconds is None or not policy.should_evict(seconds):
                 continue
-            excess, leaving = (
-                excess_over(system, resource, terms.watermark),
-                self._departures.release(system, resource, now),
-            )
+            excess, leaving = self._departures.excess(system, resource, terms.watermark, now)
             candidates = [candidate(pod, system, resources) for pod in pods if may_go(pod)]
             if excess <= leaving or not candidates:
                 continue

@@ -1,0 +1,140 @@
+"""What the policies lend on real traces and how often they are wrong, and what lending costs at 5,000 nodes."""
+
+import asyncio
+import gc
+import resource
+import sys
+import time
+
+import msgspec
+from prometheus_client import CollectorRegistry
+
+from elbowroom.backend.fleet.cluster import ClusterNode, ClusterPod, Resources
+from elbowroom.backend.fleet.neighbours import Neighbours
+from elbowroom.backend.kube.controller.loop import Controller
+from elbowroom.backend.oversubscription.backtest import Backtest, History
+from elbowroom.backend.oversubscription.settings import ControllerSettings, PolicySettings
+from elbowroom.backend.readings import Reading, Sample
+from elbowroom.backend.scoring.pipeline import Pipeline
+from elbowroom.backend.scoring.settings import ScoringSettings
+from elbowroom.backend.traces.reader import read_traces
+from tests.support.lending import CPU, OPTED_IN, Lending
+from tests.support.processes import cli_json
+from tests.support.tools import DATA
+
+NODES, PODS = 5000, 30
+HEADER = "| {} | lent % | violated % | on the p90 node % | changes a day |\n|---|---|---|---|---|"
+
+
+def row(name, verdict):
+    figures = zip(verdict["cpu"].values(), verdict["memory"].values(), (1, 2, 2, 0), strict=True)
+    print(f"| {name} | " + " | ".join(f"{cpu:.{n}f} / {memory:.{n}f}" for cpu, memory, n in figures) + " |")
+
+
+def meets(verdict, lent, violated, p90=100):
+    return all(
+        figures["lent_percent"] >= least
+        and figures["violated_percent"] <= violated
+        and figures["violated_percent_p90_node"] <= p90
+        for figures, least in zip((verdict["cpu"], verdict["memory"]), lent, strict=True)
+    )
+
+
+def peak(histories, risk=0.01):
+    backtest = Backtest([PolicySettings(risk=risk).build()], watermark=0.8)
+    for history in histories:
+        backtest.add(history)
+    return msgspec.to_builtins(backtest.verdicts()[0])
+
+
+def altered(node, scale=1.0, order=iter):
+    machines = order([sample.machine for sample in node.samples()])
+    for step, m in enumerate(machines):
+        cpu, memory = min(m.cpu_capacity, m.cpu_used * scale), min(m.memory_capacity, m.memory_used * scale)
+        yield Sample(0, 300.0 * step, 300, Reading(m.cpu_capacity, cpu, None, m.memory_capacity, memory))
+
+
+def quality(paths):
+    began = time.monotonic()
+    verdicts = cli_json("backtest", *paths)
+    seconds, used = time.monotonic() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
+    print(HEADER.format("policy (CPU / memory)"))
+    for verdict in verdicts:
+        row(verdict["policy"], verdict)
+    nodes = read_traces(paths).nodes
+    histories = [History(node.samples()) for node in nodes]
+    careful = peak(histories, risk=0.001)
+    row("peak at 0.1% risk", careful)
+    print(
+        f"\n`elbowroom backtest` took {seconds:.1f} s, {used.ru_utime + used.ru_stime:.1f} s of CPU; the target is 30.\n"
+    )
+    print(HEADER.format("peak at 1% risk on"))
+    for path in paths:
+        row(path.name, peak(history for node, history in zip(nodes, histories, strict=True) if path in node.paths))
+    row("all, played backwards", peak(History(altered(node, order=reversed)) for node in nodes))
+    row("all, with twice the load", peak(History(altered(node, scale=2)) for node in nodes))
+    return seconds < 30 and meets(verdicts[0], (42, 47), 1.0, 1.3) and meets(careful, (33, 38.5), 0.15)
+
+
+def large_fleet():
+    rig = Lending(watched=True)
+    for number in range(NODES):
+        name, pods = f"node-{number}", {}
+        rig.cluster.put_node(ClusterNode(name, name, labels=OPTED_IN))
+        for each in range(PODS):
+            requests = Resources(extended=((CPU, 100),)) if each < 5 else Resources(100)
+            rig.cluster.put_pod(ClusterPod(f"{name}-{each}", node=name, requests=requests, started_at=1.0))
+            pods[f"{name}-{each}"] = {"cpu_used": 0.1, "memory_used": 2**28, "cpu_pressure": each / 1000}
+        rig.load(name, pods=pods)
+    rig.cluster.synced = True
+    return rig
+
+
+async def cpu_and_longest_turn(work):
+    began = last = time.thread_time()
+    task, longest = asyncio.create_task(work), 0.0
+    while not task.done():
+        await asyncio.sleep(0)
+        longest, last = max(longest, time.thread_time() - last), time.thread_time()
+    await task
+    return last - began, longest
+
+
+async def cost():
+    """A steady fleet needs no call, so a dry run with no API server does the same work as the real thing."""
+    rig = large_fleet()
+    scoring, switches = ScoringSettings(), ControllerSettings("dry-run", "dry-run", "dry-run")
+    pipeline = Pipeline(rig.fleet, rig.workloads, rig.placements, lambda: scoring, rig.clock)
+    parts = rig.fleet, rig.lender, pipeline, Neighbours(rig.fleet, rig.workloads, rig.clock)
+    controller = Controller(None, *parts, None, lambda: switches, rig.leadership, CollectorRegistry(), rig.clock)
+    rig.run(300, interval=300)
+    gc.disable()  # the backend keeps full collections away, too
+    for _ in range(NODES // 200 + 1):
+        await controller.act()
+    rig.run(5)
+    pipeline.rank()  # a scheduler's calls would have caught it up
+    seconds, longest = await cpu_and_longest_turn(controller.act())
+
+    (listener,) = (each for each in rig.fleet.sample_listeners if getattr(each, "__self__", None) is rig.lender)
+    later = [(s, msgspec.structs.replace(s.sample, observed_at=rig.now + 5)) for s in rig.fleet.nodes.values()]
+    began = time.thread_time()
+    for system, sample in later:
+        listener(system, sample)
+    each_sample = (time.thread_time() - began) / NODES
+    print(f"\n| {NODES} opted-in nodes, {NODES * PODS} pods | CPU | share of a core |\n|---|---|---|")
+    print(f"| following a sample | {each_sample * 1e6:.1f} us | {each_sample * NODES / 5:.1%} |")
+    print(f"| a round of all three actions | {seconds * 1e3:.0f} ms | {seconds / switches.period:.1%} |")
+    print(f"| its longest hold on the event loop | {longest * 1e3:.1f} ms | |")
+
+
+def main():
+    paths = sorted((DATA / "traces").glob("*.csv.gz"))
+    if not paths:
+        print("No traces: set ELBOWROOM_TEST_DATA to a folder that holds traces/.")
+    met = not paths or quality(paths)
+    asyncio.run(cost())
+    sys.exit(0 if met else 1)
+
+
+if __name__ == "__main__":
+    main()
