@@ -52,8 +52,14 @@ def test_a_hog_in_bursts_is_named_and_a_busier_bystander_and_a_throttled_pod_are
 
 
 def test_steady_harm_goes_by_share_among_the_pods_that_queue_for_the_same_cpus(node):
-    node.run(8, lambda _: {"victim": use(0.3, 0.7), "hog": use(2.0, 0.1), "idle": use(0.01, 0.1), "far": use(3.0)})
+    pods = {"victim": use(0.3, 0.7), "hog": use(2.0, 0.1), "idle": use(0.01, 0.1), "far": use(3.0)}
+    node.run(8, lambda _: pods, cpu_used=5.5)
     assert node.verdicts() == {"victim": ("cpu_stall", [("hog", "share")])}
+
+
+def test_no_pod_is_blamed_for_what_processes_outside_pods_use(node):
+    node.run(8, lambda _: {"victim": use(0.3, 0.7), "bystander": use(1.0, 0.1)}, cpu_used=16)
+    assert node.verdicts() == {"victim": ("cpu_stall", [])}
 
 
 def test_a_blip_is_no_finding_and_neither_is_harm_that_ended_or_went_stale(node):

@@ -17,6 +17,8 @@ RECENT = 8  # readings: harm that ended before these is over
 _LEAST_HARMED = 3
 _LEAST_HARMED_SHARE = 0.2
 _LEAST_CORRELATION = 0.6
+_BEYOND_CHANCE = 2.6  # standard errors: a few readings correlate with something by luck
+_LEAST_HARM_SWING = 0.03
 _LEAST_SWING = 0.2  # of the mean, in standard deviations: less than this is steady
 _LEAST_SHARE = 0.25
 _SHARES_A_QUEUE = 0.05  # the stall of a pod that takes turns with another
@@ -26,6 +28,7 @@ _MOST_SUSPECTS = 3
 @dataclass(frozen=True, slots=True)
 class Window:
     uids: tuple[str, ...]
+    node_cpu: float  # what the whole machine uses now, its own processes included
     cpu: Floats  # logical CPUs
     memory: Floats  # GiB
     traffic: Floats  # GB/s
@@ -88,28 +91,32 @@ def _suspects(window: Window, victim: int, symptom: Symptom, harm: Floats, lasti
         use, resource, unit, least = window.memory, "memory use", "GiB", 0.1
     elif symptom == "ipc" and np.isfinite(np.delete(window.traffic, victim, axis=1)).any():
         use, resource, unit, least = _traffic(window), "estimated memory traffic", "GB/s", 0.5
-    measured = np.isfinite(harm)
+    use_is_cpu, measured = use is window.cpu, np.isfinite(harm)
     use, harm = np.nan_to_num(use[measured]), harm[measured]  # a pod that was not there used nothing
     use[:, victim] = 0
     material = use.max(axis=0) >= least
 
     suspects = []
-    if harm.std() > _LEAST_SWING * harm.mean():
+    if harm.std() > _LEAST_HARM_SWING:
+        needed = max(_LEAST_CORRELATION, _BEYOND_CHANCE / len(harm) ** 0.5)
         for pod in np.flatnonzero(material & (use.std(axis=0) > _LEAST_SWING * use.mean(axis=0))):
             correlation = float(np.corrcoef(use[:, pod], harm)[0, 1])
-            if correlation >= _LEAST_CORRELATION:
+            if correlation >= needed:
                 span = f"{use[:, pod].min():.1f} to {use[:, pod].max():.1f} {unit}"
                 evidence = f"its {resource}, {span}, moves with the harm (r = {correlation:.2f})"
                 suspects.append(Suspect(window.uids[pod], "correlation", correlation, evidence))
     if lasting and not suspects:
         recent = use[-RECENT:].mean(axis=0)
+        total = recent.sum()
+        if use_is_cpu:  # a process outside any pod may be the hog
+            total = max(total, window.node_cpu - np.nan_to_num(window.cpu[-RECENT:, victim]).mean())
         if symptom == "cpu_stall":
             # Pods that share the victim's CPUs wait too. If there are any, those that never wait run elsewhere.
             waiting = material & (np.nan_to_num(window.cpu_stall[-RECENT:]).mean(axis=0) > _SHARES_A_QUEUE)
             material = waiting if waiting.any() else material
-        for pod in np.flatnonzero(material & (recent >= least) & (recent >= _LEAST_SHARE * recent.sum())):
-            share = float(recent[pod] / recent.sum())
-            evidence = f"it has {share:.0%} of the other pods' {resource}, at {recent[pod]:.1f} {unit}"
+        for pod in np.flatnonzero(material & (recent >= least) & (recent >= _LEAST_SHARE * total)):
+            share = float(recent[pod] / total)
+            evidence = f"it has {share:.0%} of the others' {resource}, at {recent[pod]:.1f} {unit}"
             suspects.append(Suspect(window.uids[pod], "share", share, evidence))
     return tuple(sorted(suspects, key=lambda suspect: -suspect.strength)[:_MOST_SUSPECTS])
 

@@ -50,7 +50,7 @@ class Neighbours:
         values = np.full((len(history.frames), len(uids) + 1, _CHANNELS), np.nan)
         for row, (then, frame) in zip(values, history.frames, strict=True):
             row[[column.get(uid, -1) for uid in then]] = frame.reshape(-1, _CHANNELS)
-        return find_victims(Window(uids, *values[:, :-1].transpose(2, 0, 1)))
+        return find_victims(Window(uids, system.average.cpu_used or 0.0, *values[:, :-1].transpose(2, 0, 1)))
 
     def suspects(self, node: str) -> set[str]:
         """The cgroup UIDs of the pods that any finding on the node names."""
