@@ -1,8 +1,12 @@
 import asyncio
+import gc
 import socket
+import weakref
 
+import aiohttp
 import grpc
 import pytest
+from aiohttp import web
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from prometheus_client import CollectorRegistry
@@ -97,3 +101,37 @@ async def test_streams_without_a_token_are_bounded_and_take_no_place_from_others
         assert await outcome(report(ports.channel)) == await outcome(watch(ports.channel)) == "OK"
         calls[0].cancel()
         await until(has_room)
+
+
+async def test_on_both_ports_a_refused_request_is_freed_without_a_garbage_collection():
+    held = weakref.WeakSet()
+
+    class Refuser:
+        def register(self, server):
+            handlers = {"Get": grpc.unary_unary_rpc_method_handler(self.over_grpc)}
+            server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("test.Reader", handlers)])
+
+        async def over_grpc(self, _request, context):
+            held.add(decoded := Refuser())
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"no {decoded}")
+
+        async def over_http(self, _request):
+            held.add(decoded := Refuser())
+            raise web.HTTPBadRequest(text=f"no {decoded}")
+
+    async def all_are_freed():
+        return not held
+
+    guard = Guard(SecurityOptions(), None, Cluster(), CollectorRegistry())
+    rpc = await start_grpc("127.0.0.1:0", [Refuser()], guard)
+    http = await start_http("127.0.0.1:0", [web.get("/", Refuser().over_http)], guard, lambda: True)
+    gc.disable()
+    try:
+        async with grpc.aio.insecure_channel(rpc.address) as channel, aiohttp.ClientSession() as session:
+            assert await outcome(read(channel)) == "INVALID_ARGUMENT"
+            response = await session.get(f"http://{http.address}/")
+            assert (response.status, (await response.text())[:3]) == (400, "no ")
+        await until(all_are_freed)
+    finally:
+        gc.enable()
+        await asyncio.gather(rpc.stop(), http.stop())

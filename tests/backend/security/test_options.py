@@ -21,11 +21,10 @@ HTTP_TLS = {"http_tls_cert": FILE, "http_tls_key": FILE}
         ("http", GRPC_TLS | {"grpc_client_ca": FILE, "agent_token_file": FILE}, "network read;"),
     ],
 )
-def test_an_open_port_beyond_loopback_takes_insecure(port, options, risk, caplog):
+def test_an_open_port_beyond_loopback_takes_insecure(port, options, risk):
     with pytest.raises(ElbowroomError, match=f"{risk}.*--insecure"):
         SecurityOptions(**options).check_exposure(port, "0.0.0.0:1")
-    SecurityOptions(**options, insecure=True).check_exposure(port, "0.0.0.0:1")
-    assert "as --insecure allows" in caplog.text
+    assert "as --insecure allows" in SecurityOptions(**options, insecure=True).check_exposure(port, "0.0.0.0:1")
 
 
 @pytest.mark.parametrize(
@@ -38,6 +37,6 @@ def test_an_open_port_beyond_loopback_takes_insecure(port, options, risk, caplog
         ("http", HTTP_TLS | {"http_client_ca": FILE}, False),
     ],
 )
-def test_tokens_or_client_certificates_are_enough(port, options, in_the_clear, caplog):
-    SecurityOptions(**options).check_exposure(port, "0.0.0.0:1")
-    assert ("in the clear" in caplog.text) == in_the_clear
+def test_tokens_or_client_certificates_are_enough(port, options, in_the_clear):
+    warning = SecurityOptions(**options).check_exposure(port, "0.0.0.0:1")
+    assert "in the clear" in warning if in_the_clear else warning is None

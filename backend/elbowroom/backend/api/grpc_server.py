@@ -13,6 +13,7 @@ from grpc_reflection.v1alpha import reflection
 
 from elbowroom.backend.security import listener
 from elbowroom.backend.security.guard import Guard
+from elbowroom.backend.security.refusal import release_frames
 from elbowroom.backend.security.streams import Context
 from elbowroom.v1.endpoint import KEEPALIVE_SECONDS
 from elbowroom.v1.errors import ElbowroomError
@@ -106,13 +107,15 @@ class _Gate(grpc.aio.ServerInterceptor):
         self, continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]], details: grpc.HandlerCallDetails
     ) -> Any:
         handler = await continuation(details)
-        if handler is None or details.method == REPORT_METHOD:  # which admits its own callers
-            return handler
+        if handler is None:
+            return None
+        if details.method == REPORT_METHOD:
+            return _guarded(handler, None)  # it admits its callers itself, as it needs to know who they are
         admit = self._guard.admit_anyone if details.method.startswith(OPEN_SERVICES) else self._guard.admit_reader
         return _guarded(handler, admit)
 
 
-def _guarded(handler: Any, admit: Callable[[Context, bool], Awaitable[None]]) -> Any:
+def _guarded(handler: Any, admit: Callable[[Context, bool], Awaitable[None]] | None) -> Any:
     kind = "_".join("stream" if side else "unary" for side in (handler.request_streaming, handler.response_streaming))
     behaviour = getattr(handler, kind)
 
@@ -123,7 +126,16 @@ def _guarded(handler: Any, admit: Callable[[Context, bool], Awaitable[None]]) ->
             return None
 
     async def call(request: Any, context: Context) -> Any:
-        await admit(context, kind != "unary_unary")
+        try:
+            return await serve(request, context)
+        except grpc.aio.AbortError as error:
+            del request
+            release_frames(error)
+            raise
+
+    async def serve(request: Any, context: Context) -> Any:
+        if admit is not None:
+            await admit(context, kind != "unary_unary")
         if not handler.request_streaming and (request := decode(request)) is None:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the request is not this method's protobuf message")
         result = behaviour(request, context)

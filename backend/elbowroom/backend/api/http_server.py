@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import errno
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from aiohttp.typedefs import Handler
 
 from elbowroom.backend.security import listener
 from elbowroom.backend.security.guard import Guard
-from elbowroom.backend.security.refusal import RefusedError
+from elbowroom.backend.security.refusal import RefusedError, release_frames
 from elbowroom.backend.security.tokens import bearer
 from elbowroom.v1.errors import ElbowroomError
 from elbowroom.v1.limits import MAX_HTTP_BODY_BYTES
@@ -110,6 +111,13 @@ class _Gate:
         except web.HTTPRequestEntityTooLarge:
             message = f"the body is over {MAX_HTTP_BODY_BYTES >> 20} MiB; set nodeCacheCapable, so that names are sent"
             return self._refuse(request, RefusedError("limit", message), 413)
+        except web.HTTPException as error:
+            release_frames(error)
+            return web.Response(status=error.status, reason=error.reason, body=error.body, headers=error.headers)
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG:  # which aiohttp's handler of static files lets through
+                raise
+            return web.Response(status=404)
         except RefusedError as refusal:
             return self._refuse(request, refusal, {"no_certificate": 403, "limit": 408}.get(refusal.reason, 401))
 

@@ -2,10 +2,13 @@
 
 import errno
 import ipaddress
+import logging
 import socket
 
 from elbowroom.backend.security.options import Port, SecurityOptions
 from elbowroom.v1.errors import ElbowroomError
+
+log = logging.getLogger(__name__)
 
 _REMEDIES = {
     errno.EADDRINUSE: "stop what holds it, or choose another port",
@@ -15,11 +18,11 @@ _REMEDIES = {
 
 def check_ports(grpc: str, http: str, options: SecurityOptions) -> None:
     """Fails as listening would, so that a backend that cannot start leaves the database and the cluster alone."""
-    bind("grpc", grpc, options).close()
-    bind("http", http, options).close()
+    bind("grpc", grpc, options, warn=False).close()
+    bind("http", http, options, warn=False).close()
 
 
-def bind(port: Port, address: str, options: SecurityOptions) -> socket.socket:
+def bind(port: Port, address: str, options: SecurityOptions, warn: bool = True) -> socket.socket:
     """A socket on HOST:PORT that does not listen yet. A name is resolved once, so what is checked is what is bound."""
     host, _, number = address.rpartition(":")
     failure = f"cannot listen on {address} (--{port})"
@@ -29,7 +32,9 @@ def bind(port: Port, address: str, options: SecurityOptions) -> socket.socket:
         raise ElbowroomError(f"{failure}: the host is unknown; give an address of this machine") from error
     family, kind, _, _, target = min(found, key=lambda entry: entry[0] != socket.AF_INET)
     if not ipaddress.ip_address(target[0]).is_loopback:
-        options.check_exposure(port, address)
+        warning = options.check_exposure(port, address)
+        if warning and warn:
+            log.warning("%s", warning)
     bound = None
     try:
         bound = socket.socket(family, kind)

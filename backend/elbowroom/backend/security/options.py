@@ -1,13 +1,10 @@
 """What the operator asked for, and whether that is enough for the address that a port listens on."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from elbowroom.v1.errors import ElbowroomError
-
-log = logging.getLogger(__name__)
 
 Port = Literal["grpc", "http"]
 
@@ -45,11 +42,11 @@ class SecurityOptions:
             raise ElbowroomError(f"TLS on the {port} port needs both --{port}-tls-cert and --{port}-tls-key")
         return None
 
-    def check_exposure(self, port: Port, address: str) -> None:
-        """Called for a port that listens beyond loopback. Refuses if just anybody could report or read there."""
+    def check_exposure(self, port: Port, address: str) -> str | None:
+        """For a port beyond loopback. Refuses if just anybody could report or read there, or gives a warning."""
         tls = self.tls(port)
         if tls and tls.client_ca:
-            return
+            return None
         needs = []
         if port == "grpc" and not (self.agent_service_account or self.agent_token_file):
             needs.append(("report", "--agent-service-account or --agent-token-file"))
@@ -60,6 +57,5 @@ class SecurityOptions:
             if not self.insecure:
                 flags = ", and ".join(flag for _, flag in needs)
                 raise ElbowroomError(f"{risk}; set {flags}, or listen on 127.0.0.1, or accept that with --insecure")
-            log.warning("%s, as --insecure allows", risk)
-        elif tls is None:
-            log.warning("--%s %s takes tokens in the clear; set --%s-tls-cert and its key", port, address, port)
+            return f"{risk}, as --insecure allows"
+        return None if tls else f"--{port} {address} takes tokens in the clear; set --{port}-tls-cert and its key"

@@ -49,3 +49,12 @@ class Refusals:
         if now >= self._quiet_until.get((port, refusal.reason), now):
             self._quiet_until[port, refusal.reason] = now + LOG_EVERY_SECONDS
             log.warning("refused %s on the %s port: %s", peer or "a caller", port, refusal)
+
+
+def release_frames(error: BaseException) -> None:
+    """Lets go of the request that an error's frames hold.
+
+    Both servers keep such an error in a reference cycle. The backend collects cycles seldom and by count, not by
+    size, so a few hundred large requests that are refused would otherwise take a gigabyte.
+    """
+    error.__traceback__ = error.__context__ = error.__cause__ = None

@@ -43,7 +43,7 @@ class Tls:
 
         return grpc.dynamic_ssl_server_credentials(
             served.for_grpc,
-            fetch,
+            fetch,  # type: ignore[arg-type]  # the stubs forget that None means no change
             require_client_authentication=self.files.client_ca is not None,
         )
 
@@ -52,7 +52,7 @@ class Tls:
             connection.context = self._loaded.current().for_http
 
         context = self._loaded.current().for_http
-        context.sni_callback = choose  # type: ignore[assignment]  # OpenSSL calls it also when no name is sent
+        context.sni_callback = choose  # OpenSSL calls it also when no name is sent
         return context
 
     def _load(self, cert: bytes, key: bytes, client_ca: bytes | None = None) -> _Loaded:
