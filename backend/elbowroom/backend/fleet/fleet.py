@@ -1,7 +1,7 @@
 """The systems that report, and which of them speaks for each node name."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal
 
 from elbowroom.backend.fleet.cluster import Cluster
@@ -90,6 +90,13 @@ class Fleet:
         system.id, system.uuid, system.first_seen = registration.system_id, registration.uuid, registration.first_seen
         self._by_uuid[system.uuid] = system
         self._node_changed(system.name)
+
+    def reconcile(self, stored: Iterable[tuple[Source, Registration]]) -> None:
+        """Drops the ids that the store does not bear out, as after a restore from a backup."""
+        ids = {source.claim: registration.system_id for source, registration in stored}
+        for claim, system in self.systems.items():
+            if system.id != ids.get(claim):
+                system.id = system.stored_source = None
 
     def observe(self, system: System, sample: Sample) -> bool:
         """Takes a sample as the system's present. False, with nothing changed, for a resend or a late one."""

@@ -11,6 +11,19 @@ from elbowroom.backend.store import systems
 from elbowroom.backend.store.database import Database
 
 _AT_ONCE = 50
+_TRUSTED = "system ids verified"
+
+
+def is_trusted(connection: Connection) -> bool:
+    """A new connection may have reached an older database, in which an id means another system or none."""
+    return _TRUSTED in connection.info
+
+
+def load_and_trust(connection: Connection) -> list[tuple[Source, Registration]]:
+    """Every system, for `Fleet.reconcile`."""
+    records = systems.load(connection)
+    connection.info[_TRUSTED] = True
+    return records
 
 
 class Registrar:
@@ -33,13 +46,7 @@ class Registrar:
         return known
 
     async def verify(self) -> None:
-        """After an outage the database may be an older one, in which an id means another system or none."""
-        stored = {
-            source.claim: each.system_id for source, each in await self._database.run(systems.load, lane="ingest")
-        }
-        for claim, system in self._fleet.systems.items():
-            if stored.get(claim) != system.id:
-                system.stored_source = None
+        self._fleet.reconcile(await self._database.run(load_and_trust, lane="ingest"))
 
     def _register(self, connection: Connection, sources: list[Source], now: float) -> list[Registration]:
         return [systems.register(connection, each, now, self._fleet.stale_after, self._exists) for each in sources]

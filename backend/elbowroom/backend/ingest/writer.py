@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry, Gauge
 from sqlalchemy import Connection
 
 from elbowroom.backend.fleet.system import System
-from elbowroom.backend.ingest.registrar import Registrar
+from elbowroom.backend.ingest.registrar import Registrar, is_trusted
 from elbowroom.backend.readings import Sample
 from elbowroom.backend.store import latest, pods, samples
 from elbowroom.backend.store.database import Database
@@ -118,10 +118,11 @@ class Writer:
         return batch
 
     async def _commit(self) -> None:
-        if self._problem:
+        while True:
+            ids = await self._registrar.ids(pending.system for pending in self._batch)
+            if await self._database.run(_store, self._batch, ids, self.id, self._clock(), lane="ingest"):
+                return
             await self._registrar.verify()
-        ids = await self._registrar.ids(pending.system for pending in self._batch)
-        await self._database.run(_store, self._batch, ids, self.id, self._clock(), lane="ingest")
 
     async def _release(self) -> None:
         batch, self._batch = self._batch, []
@@ -139,7 +140,10 @@ class Writer:
         self._progress.clear()
 
 
-def _store(connection: Connection, batch: list[Pending], ids: dict[System, int], writer: int, now: float) -> None:
+def _store(connection: Connection, batch: list[Pending], ids: dict[System, int], writer: int, now: float) -> bool:
+    """False, with nothing written, if the ids must be verified first."""
+    if not is_trusted(connection):
+        return False
     replace = msgspec.structs.replace
     samples.insert(connection, [(ids[each.system], each.sample) for each in batch], now)
     pods.insert(connection, [replace(row, system_id=ids[each.system]) for each in batch for row in each.pod_rows])
@@ -152,3 +156,4 @@ def _store(connection: Connection, batch: list[Pending], ids: dict[System, int],
             present = replace(present, pods=earlier.pods, pods_observed_at=earlier.pods_observed_at)
         presents[system_id] = replace(present, system_id=system_id)
     latest.put(connection, list(presents.values()), writer)
+    return True

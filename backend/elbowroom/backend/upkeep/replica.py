@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 from elbowroom.backend.fleet.borrowed import with_borrowed
 from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.system import System
+from elbowroom.backend.ingest.registrar import is_trusted, load_and_trust
 from elbowroom.backend.ingest.validation import RefusedError, decode_pods, decode_sample
 from elbowroom.backend.sources import Registration, Source
 from elbowroom.backend.store import latest, systems
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.4
 _CENSUS_SECONDS = 10.0
 _CLOCK_SLACK_SECONDS = 30.0  # a system's record carries the clock of the replica that wrote it
+_REGISTERED_WITHIN_SECONDS = 120.0
 _AT_ONCE = 16  # between two turns of the event loop
 
 _Records = list[tuple[Source, Registration]]
@@ -33,16 +35,21 @@ class Replica:
         self._fleet, self._database, self._writer, self._clock = fleet, database, writer, clock
         self._cursor: latest.Cursor | None = None
         self._by_id: dict[int, System] = {}
-        self._loaded_at: float | None = None
+        self._loaded_at = 0.0
         self._census_at = time.monotonic()
         self._others_wrote = False
         fleet.forget_listeners.append(self._forget)
 
     async def poll(self) -> None:
-        rows, cursor = await self._database.run(latest.changed, self._cursor, self._writer, lane="sync")
+        while (changes := await self._database.run(_changes, self._cursor, self._writer, lane="sync")) is None:
+            self._cursor, self._by_id, self._loaded_at = None, {}, self._clock()
+            records = await self._database.run(load_and_trust, lane="sync")
+            self._fleet.reconcile(records)
+            await self._adopt(records)
+        rows, cursor = changes
         self._others_wrote = self._others_wrote or bool(rows)
-        if any(self._system(row.system_id) is None for row in rows):
-            await self._load_systems({row.system_id for row in rows if self._system(row.system_id) is None})
+        if unknown := {row.system_id for row in rows if self._system(row.system_id) is None}:
+            await self._load_systems(unknown)
         for count, row in enumerate(sorted(rows, key=lambda row: row.observed_at), 1):
             if system := self._system(row.system_id):
                 self._apply(system, row)
@@ -68,10 +75,13 @@ class Replica:
         self._by_id.pop(system.id or 0, None)
 
     async def _load_systems(self, needed: set[int]) -> None:
-        now, since = self._clock(), self._loaded_at and self._loaded_at - _CLOCK_SLACK_SECONDS
+        now, since = self._clock(), self._loaded_at - _CLOCK_SLACK_SECONDS
         self._by_id = {system.id: system for system in self._fleet.systems.values() if system.id is not None}
         records = await self._database.run(_records, since, needed - self._by_id.keys(), lane="sync")
         self._loaded_at = now
+        await self._adopt(records)
+
+    async def _adopt(self, records: _Records) -> None:
         for count, (source, registration) in enumerate(records, 1):
             system = self._fleet.systems.get(source.claim)
             # What an agent has just told this replica is newer than what is stored.
@@ -102,14 +112,20 @@ class Replica:
             self._others_wrote = False
             await self._load_systems(set())
         stored, now = await self._database.run(systems.ids, lane="sync"), self._clock()
-        for system in [each for each in self._fleet.systems.values() if each.id is not None and each.id not in stored]:
+        for system in [each for each in self._fleet.systems.values() if each.id not in stored]:
             if self._fleet.state(system, now) == "fresh":
                 system.stored_source = None  # it has come back, and its next sample registers it again
-            else:
+            elif system.id is not None or now - system.first_seen > _REGISTERED_WITHIN_SECONDS:
                 self._fleet.forget(system)
 
 
-def _records(connection: Connection, since: float | None, needed: set[int]) -> _Records:
+def _changes(
+    connection: Connection, cursor: latest.Cursor | None, writer: int
+) -> tuple[list[latest.Latest], latest.Cursor] | None:
+    return latest.changed(connection, cursor, writer) if is_trusted(connection) else None
+
+
+def _records(connection: Connection, since: float, needed: set[int]) -> _Records:
     records = systems.load(connection, since)
     missing = needed - {registration.system_id for _, registration in records}
-    return systems.load(connection) if missing and since is not None else records
+    return systems.load(connection) if missing else records
