@@ -10,6 +10,7 @@ import uuid
 from pathlib import Path
 
 from elbowroom.agent.pmu.plan import Event
+from elbowroom.agent.pmu.python_perf import load_module
 from elbowroom.agent.pmu.syscall import SyscallBinding
 from tests.support.processes import ELBOWROOM
 from tests.support.tools import missing
@@ -27,6 +28,11 @@ def need_perf_events():
         os.close(SyscallBinding().open(Event("cycles", "software", "cpu-clock", 1, (0, 0, 0, 0), (), 1, True), CPUS[0]))
     except OSError as error:
         missing(f"perf_event_open gives {error.strerror}: run as root, or set kernel.perf_event_paranoid to 0")
+
+
+def need_python_perf():
+    if load_module() is None:
+        missing("python-perf cannot be loaded: install Debian's linux-perf, and use the Python version it is built for")
 
 
 class Host:

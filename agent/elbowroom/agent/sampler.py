@@ -1,6 +1,7 @@
 """Asks every reader in turn, and makes a Sample of their answers and a Source of what they can do."""
 
 import dataclasses
+import functools
 import logging
 import time
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from elbowroom.agent.host.identity import read_identity
 from elbowroom.agent.host.pressure import Pressure
 from elbowroom.agent.host.topology import CPU_FOLDER, Topology, read_topology
 from elbowroom.agent.host.usage import Usage
+from elbowroom.agent.pmu.binding import choose_binding
 from elbowroom.agent.pmu.capabilities import counter_capabilities
 from elbowroom.agent.pmu.catalog import load_catalog
 from elbowroom.agent.pmu.counters import Counters
@@ -23,6 +25,8 @@ from elbowroom.agent.version import installed_version
 from elbowroom.v1 import limits, reading_pb2, source_pb2
 
 log = logging.getLogger(__name__)
+
+_DESCRIPTORS_A_CPU = 6  # at the most
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +54,8 @@ class Sampler:
         self.topology = read_topology(root)
         self._usage, self._pressure = Usage(root, self.topology), Pressure.of_machine(root)
         # The order is that of their claim on descriptors.
-        self.counters = Counters(root, self.topology, catalog, options.perf_binding, self._budget)
+        binding_for = functools.partial(choose_binding, options.perf_binding)
+        self.counters = Counters(root, self.topology, catalog, binding_for, self._budget)
         self._pod_counters = self._new_pod_counters()
         self._pods = None if options.no_node else Pods(root, self._budget)
         self._described: object = None
@@ -108,6 +113,8 @@ class Sampler:
         self._usage.reshape(self.topology)
         if self._pod_counters:
             self._pod_counters.close()
+        if self._pods is not None and self._budget.free < _DESCRIPTORS_A_CPU * len(self.topology.cpus):
+            self._pods.close()  # the machine's counters come first
         self.counters.reshape(self.topology)
         self._pod_counters = self._new_pod_counters()
         return self._finish(self._blank(), elapsed, wall_clock, with_pods)

@@ -34,14 +34,13 @@ class Outbox:
         if present is not None and present.sequence > self._last_present:
             self._last_present = present.sequence
             return self._request(source, [present], backlog=False)
-        if self._holding or self._backlog or len(self._spool) <= len(self._sent):
+        if not self._last_present or self._holding or self._backlog or len(self._spool) <= len(self._sent):
             return None
         records = self._spool.oldest(self._sent, BACKLOG_SAMPLES, BACKLOG_BYTES)
         self._backlog = {record.sequence for record in records}
         return self._request(source, records, backlog=True) if records else None
 
-    def receive(self, response: telemetry_pb2.ReportResponse) -> list[int]:
-        """Returns the sequences that were acknowledged."""
+    def receive(self, response: telemetry_pb2.ReportResponse) -> None:
         done, latest = [], None
         for acknowledgement in response.acknowledgements:
             if (sent_at := self._release(acknowledgement.sequence)) is None:
@@ -58,7 +57,6 @@ class Outbox:
             self._holding = True
         while latest is not None and self._sent and next(iter(self._sent.values())) < latest - _OVERTAKEN_SECONDS:
             self._release(next(iter(self._sent)))
-        return done
 
     def _release(self, sequence: int) -> float | None:
         self._backlog.discard(sequence)

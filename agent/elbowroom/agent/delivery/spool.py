@@ -7,6 +7,7 @@ what can still be read. Every sample lost either way is counted.
 import contextlib
 import logging
 import sqlite3
+import time
 from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
@@ -35,7 +36,8 @@ class Spool:
         self._trouble = ""
         self._dropping = False
         self._write()
-        self._next = max(self._next, 1 if self._file else 2**40)  # above whatever a file out of reach may hold
+        if self._file is None:
+            self._next = time.time_ns() // 1000  # above whatever the file holds, should it come within reach
 
     def __len__(self) -> int:
         return max(self._held - len(self._forgotten), 0) + len(self._unwritten)
@@ -45,7 +47,7 @@ class Spool:
         if len(sample) > LARGEST_SAMPLE:
             log.warning("dropped a sample of %d bytes, which no message can hold", len(sample))
             self.dropped += 1
-            self._ledger.write(self._held, self.dropped)
+            self._record_counts()
             return None
         record = self._unwritten[self._next] = Record(self._next, boot, taken_at, sample)
         self._next += 1
@@ -73,7 +75,6 @@ class Spool:
 
     def close(self) -> None:
         self._write()
-        self._ledger.write(self._held, self.dropped + len(self._unwritten))
         if self._file:
             self._file.close()
         self._ledger.close()
@@ -110,12 +111,21 @@ class Spool:
         while len(self._unwritten) > 1 and waiting > min(self._most_bytes, _MOST_IN_MEMORY):
             waiting -= len(self._unwritten.pop(next(iter(self._unwritten))).sample)
             self.dropped += 1
-        # Those in memory count as held, so that they are counted as dropped if the process dies.
-        self._ledger.write(len(self), self.dropped)
+        self._record_counts()
+
+    def _record_counts(self) -> None:
+        # What is only in memory would die with the process, and the next one must count it.
+        self._ledger.write(self._held, self.dropped + len(self._unwritten))
 
     def _open(self) -> RecordFile:
         self._file = file = RecordFile(self._path, self._log_bytes)
-        count, last = file.survey()
+        try:
+            count, last = file.survey()
+        except sqlite3.Error as error:
+            if not is_corruption(error):  # a damaged file stays open, to be salvaged
+                file.close()
+                self._file = None
+            raise
         if count < self._held - len(self._forgotten):
             lost = self._held - len(self._forgotten) - count
             log.warning("dropped %d samples that are missing from the spool", lost)
@@ -130,7 +140,7 @@ class Spool:
         while held > 1 and file.size() > self._most_bytes:
             file.delete_oldest()
             held, dropped = held - 1, dropped + 1
-        if dropped or kept < held - 1 or held < self._held:
+        if dropped or held < self._held:
             # Whether or not the commit below happens, the file holds this many.
             self._ledger.write(max(kept - dropped, 0), self.dropped + dropped)
         file.commit()
@@ -140,7 +150,7 @@ class Spool:
         self._held, self.dropped = held, self.dropped + dropped
         self._unwritten.clear()
         self._forgotten.clear()
-        self._ledger.write(held, self.dropped)
+        self._record_counts()
 
     def _fail(self, error: sqlite3.Error) -> bool:
         """Whether it is worth trying again at once."""
@@ -170,7 +180,7 @@ class Spool:
         remove_files(self._path)
         with contextlib.suppress(OSError):
             draft.replace(self._path)
-        self._held -= len(self._forgotten)
+        self._held = max(self._held - len(self._forgotten), 0)
         self._forgotten.clear()
 
 

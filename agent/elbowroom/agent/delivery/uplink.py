@@ -37,9 +37,16 @@ def reconnect_delay(failures: int, chance: random.Random) -> float:
 
 
 class Uplink:
-    def __init__(self, endpoint: Endpoint, spool: Spool, source: source_pb2.Source, boot_id: str) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        spool: Spool,
+        source: source_pb2.Source,
+        boot_id: str,
+        silence_seconds: float = _SILENCE_SECONDS,
+    ) -> None:
         self._endpoint, self._spool, self._source = endpoint, spool, source
-        self._boot = zlib.crc32(boot_id.encode())
+        self._boot, self._silence_seconds = zlib.crc32(boot_id.encode()), silence_seconds
         self._present: Record | None = None
         self._wake = asyncio.Event()
         self._finishing = self._connected = False
@@ -100,8 +107,8 @@ class Uplink:
             try:
                 await self._receive(call, outbox)
             except asyncio.CancelledError:
-                if sending.done() and not sending.cancelled():
-                    sending.result()  # it cancelled the call, and says why
+                if not (task := asyncio.current_task()) or not task.cancelling():
+                    await sending  # it is not we who are cancelled but the call, and the sender says why
                 raise
             finally:
                 sending.cancel()
@@ -116,7 +123,7 @@ class Uplink:
                 if request is None:
                     await self._wake.wait()
                     continue
-                async with asyncio.timeout(self._heard_at + _SILENCE_SECONDS - time.monotonic()):
+                async with asyncio.timeout(self._heard_at + self._silence_seconds - time.monotonic()):
                     await call.write(request)
             await call.done_writing()
         except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
@@ -128,9 +135,7 @@ class Uplink:
     async def _receive(self, call: Any, outbox: Outbox) -> None:
         while (response := await call.read()) is not grpc.aio.EOF:
             self._heard_at = time.monotonic()
-            done = outbox.receive(response)
-            if self._present is not None and self._present.sequence in done:
-                self._present = None
+            outbox.receive(response)
             if self._complaint is not None:
                 log.info("reporting to the backend at %s", self._endpoint.address)
             self._connected, self._failures, self._complaint = True, 0, None

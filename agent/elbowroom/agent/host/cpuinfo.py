@@ -39,7 +39,7 @@ def parse_cpuinfo(text: str) -> CpuInfo:
             implementer = value
         elif key == "CPU part" and cpu is not None:
             parts[cpu] = _ARM_PARTS.get((implementer, value), f"Arm {implementer}:{value}")
-    s390 = re.search(r"machine = (\w+)", first.get("processor 0", ""))
+    s390 = re.search(r"identification = \w+, +machine = (\w+)", text)
     name = (
         " + ".join(sorted(set(parts.values())))  # first, because Arm's "model name" is the same for all of them
         or first.get("model name")

@@ -19,7 +19,8 @@ class Binding(Protocol):
     def start(self, leader: int) -> None: ...
 
 
-def choose_binding(choice: str, needs_syscall: bool = False) -> Binding:
+def choose_binding(choice: str, events: list[Event]) -> Binding:
+    needs_syscall = any(any(event.configs[1:]) for event in events)
     module = None if choice == "syscall" or (choice == "auto" and needs_syscall) else load_module()
     if module is not None:
         return PythonPerfBinding(module)

@@ -1,11 +1,12 @@
 """The machine's counters: chosen, opened, read into a sample, and opened anew when they stop."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from elbowroom.agent.descriptors import Budget
 from elbowroom.agent.host.resctrl import Resctrl
 from elbowroom.agent.host.topology import Topology
-from elbowroom.agent.pmu.binding import choose_binding
+from elbowroom.agent.pmu.binding import Binding
 from elbowroom.agent.pmu.catalog import FIELDS, CatalogSource
 from elbowroom.agent.pmu.choice import (
     Choice,
@@ -27,9 +28,14 @@ _READS_BETWEEN_RETRIES = 60  # for a module that is loaded, or a sysctl that is 
 
 class Counters:
     def __init__(
-        self, root: Path, topology: Topology, catalog: tuple[CatalogSource, ...], binding: str, budget: Budget
+        self,
+        root: Path,
+        topology: Topology,
+        catalog: tuple[CatalogSource, ...],
+        binding_for: Callable[[list[Event]], Binding],
+        budget: Budget,
     ) -> None:
-        self._root, self._catalog, self._binding_name, self._budget = root, catalog, binding, budget
+        self._root, self._catalog, self._binding_for, self._budget = root, catalog, binding_for, budget
         self._groups: list[Group] = []
         self._taken = self._reads = 0
         self._given_up: set[tuple[str, str]] = set()  # by signal and source: those that counted nothing
@@ -44,7 +50,7 @@ class Counters:
         self.topology = topology
         self.plan = make_plan(self._root, topology, self._catalog)
         planned = distinct_events(each for candidates in self.plan.candidates.values() for each in candidates)
-        self.binding = choose_binding(self._binding_name, any(any(event.configs[1:]) for event in planned))
+        self.binding = self._binding_for(planned)
         self.choices, self.resctrl = self._choose()
         chosen = [choice.chosen for choice in self.choices.values() if choice.chosen]
         self._taken = descriptors_for(chosen)
@@ -57,7 +63,6 @@ class Counters:
             for quantity in FIELDS
             if (events := [event for event in candidate.events if event.quantity == quantity])
         }
-        self.silent = set()
         self.revision += 1
 
     def read(self, readings: Readings, elapsed: float) -> None:
@@ -134,7 +139,10 @@ class Counters:
         for signal in self.silent:
             chosen = self.choices[signal].chosen
             others = self.plan.candidates[signal]
-            if chosen and any(probe(self.binding, other) is None for other in others[others.index(chosen) + 1 :]):
+            if chosen and (
+                any(probe(self.binding, other) is None for other in others[others.index(chosen) + 1 :])
+                or (signal == "memory" and Resctrl(self._root, self.topology).available)
+            ):
                 self._given_up.add((signal, chosen.source))
                 stale = True
         if not stale and self._reads % _READS_BETWEEN_RETRIES == 0 and self._could_be_better():

@@ -83,7 +83,8 @@ class Pod:
         own = throttled_share(earlier, self._throttling, elapsed)
         containers = self._containers_throttled(values, elapsed) if self._throttling else 0.0
         if own is not None:
-            values["cpu_throttled"] = max(own, containers)
+            # Equal limits on a pod and its container strike in turns or together. Either way the pod stalls.
+            values["cpu_throttled"] = min(own + containers, max(own, containers, values.get("cpu_pressure", 1.0)))
         return values
 
     def close(self) -> None:
