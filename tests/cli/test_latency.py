@@ -1,6 +1,9 @@
 import contextlib
 import json
 import math
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 from hypothesis import given
@@ -8,6 +11,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from elbowroom.cli.histograms import between, parse_scrape, percentile
+from elbowroom.cli.scrape import Target
 from tests.support.processes import cli_json, run_cli, wait_for
 from tests.support.tools import data
 
@@ -111,6 +115,18 @@ def test_a_real_schedulers_latency_between_two_moments(kube, options):
     schedule(second, "s")
     result = run_cli("latency", "gather", "--url", second.url, "--json", *options)
     assert "restarted" in result.stderr and json.loads(result.stdout)["schedulerRestarted"]
+
+
+def test_through_the_api_servers_proxy(kube, tmp_path):
+    """A file server stands in, since a real API server will not proxy to a pod on loopback."""
+    served = tmp_path / "api/v1/namespaces/kube-system/pods/https:scheduler-a:10259/proxy/metrics"
+    served.parent.mkdir(parents=True)
+    served.write_text(_WHOLE)
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        kubeconfig = tmp_path / "kubeconfig"
+        kubeconfig.write_text(kube.kubeconfig.read_text().replace(kube.url, f"http://127.0.0.1:{server.server_port}"))
+        assert Target(None, None, None, False, "scheduler-a", kubeconfig).scrape() == parse_scrape(_WHOLE)
 
 
 def test_each_failure_names_its_remedy(kube, options, tmp_path):

@@ -40,6 +40,7 @@ def requests(content):
         POD,
         POD.replace("\n", "\r\n").encode("utf-8-sig"),
         POD.encode("utf-16"),
+        POD.replace("2e9", "2e9, example.test/gpu: null"),
         POD.encode("cp1252"),
         f"---\n# Source: chart\n---\nkind: Service\nspec: {{}}\n---\n{POD}---\n",
         json.dumps(DATA, indent="\t"),
@@ -63,6 +64,9 @@ def test_a_pod_is_read_however_it_was_saved(content):
         (POD.replace("0.5", "[1]"), r"spec.containers\[0\].resources.requests"),
         (POD.replace("name: p", "annotations: {elbowroom.io/memory-bandwidth: fast}"), "memory-bandwidth: 'fast'"),
         (b"\x00\x01", "not a manifest"),
+        ("a: !!timestamp x", "not a manifest"),
+        ("a: !!bool x", "not a manifest"),
+        ("a: !!int ''", "not a manifest"),
     ],
 )
 def test_what_is_wrong_is_named(content, words):

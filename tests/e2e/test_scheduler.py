@@ -1,15 +1,21 @@
 """A stock kube-scheduler, with the shipped configuration, placing pods by a real backend's scores."""
 
+import os
+import sys
+import time
 from collections import Counter
 
 import pytest
 import yaml
 
+from elbowroom.v1.scoring_pb2 import ScoreNodesRequest
+from elbowroom.v1.scoring_pb2_grpc import ScoringServiceStub
 from tests.support.backend import GIB, Reporter, delivery
+from tests.support.hosts import CPUS, Host
 from tests.support.manifests import pod_manifest
 from tests.support.processes import wait_for
 from tests.support.scoring import scheduler_config, traffic
-from tests.support.tools import ROOT
+from tests.support.tools import ROOT, missing
 
 SMALL = {"cpu": "100m", "memory": "128Mi"}
 LONG_FRESH = {"stale_after": 3600}
@@ -63,6 +69,30 @@ def test_pods_avoid_heavy_memory_traffic_with_the_extender_and_not_without_or_in
     assert place(kube, "shadow", 3, requests={"cpu": "500m"}) == {"noisy": 3}
     wait_for(lambda: backend.metric('elbowroom_shadow_choices_total{choice="different"}') == 3)
     assert backend.metric('elbowroom_shadow_choices_total{choice="same"}') == 0
+
+
+def test_pods_avoid_a_real_agents_cpu_while_a_real_process_keeps_it_busy(kube, spawn, start_backend, tmp_path):
+    if len(CPUS) < 2:
+        missing("two CPUs are needed")
+    backend = start_backend(settings=LONG_FRESH)
+    os.sched_setaffinity(spawn("hog", [sys.executable, "-c", "while True: pass"]).pid, CPUS[-1:])
+    agents = []
+    for name, cpu in {"quiet": CPUS[0], "busy": CPUS[-1]}.items():
+        kube.add_node(name, cpu=1)
+        agents.append(spawn(name, Host(tmp_path / name, cpus=[cpu]).agent_command(backend.address, name=name)))
+    start_scheduler(kube, backend)
+    stub, deadline = ScoringServiceStub(backend.channel), time.monotonic() + 30
+
+    def the_difference_shows():
+        scores = {each.node: each.score for each in stub.ScoreNodes(ScoreNodesRequest()).scores}
+        if len(scores) == 2 and time.monotonic() > deadline and scores["quiet"] < 75:
+            missing("other work keeps both CPUs busy, so neither node is quiet")
+        return len(scores) == 2 and scores["quiet"] > scores["busy"] + 10
+
+    wait_for(the_difference_shows, "the busy CPU to score lower", timeout=90)
+    for agent in agents:
+        agent.kill()  # or they would report the placing itself
+    assert place(kube, "p", 6, requests={"cpu": "10m"}) == {"quiet": 6}
 
 
 @pytest.mark.parametrize("watched", [True, False])

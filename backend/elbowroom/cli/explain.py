@@ -11,7 +11,7 @@ from elbowroom.cli.client import TIMEOUT_SECONDS, connect
 from elbowroom.cli.options import endpoint_options, json_option
 from elbowroom.cli.pod_file import read_pod
 from elbowroom.cli.recommend import offer_details
-from elbowroom.cli.score_tables import demand_line, node_label, pod_option, profile_option
+from elbowroom.cli.score_tables import demand_line, node_label, pod_line, pod_option, profile_option
 from elbowroom.v1.endpoint import Endpoint
 from elbowroom.v1.oversubscription_pb2 import GetRecommendationsRequest
 from elbowroom.v1.oversubscription_pb2_grpc import OversubscriptionServiceStub
@@ -67,19 +67,14 @@ def _score_details(told: ExplainScoreResponse) -> list[Table | Text | str]:
     ]
     parts += [output.table(["Scorer", ">Weight", ">Score", "Why"], rows)] if rows else []
     parts += [f"Refused: {score.refusal}"] if score.refusal else []
-    parts += [demand_line(told.demand)] if told.HasField("demand") else []
+    parts += [pod_line(told.demand)] if told.HasField("demand") else []
     own = [part.scorer for part in told.parts if part.HasField("score") and not part.stand_in]
     if "memory-bandwidth" in own and told.bandwidth_basis:
         capacity = output.traffic(told.bandwidth_capacity, None)
         parts.append(f"Memory bandwidth: {capacity}, {_BANDWIDTH_BASES[told.bandwidth_basis]}")
     parts += [f"Note: {note}" for note in told.notes]
     placed = [
-        (
-            each.pod,
-            f"{each.demand.cpu:g}",
-            output.size(each.demand.memory_bytes),
-            "advised" if each.guessed else "bound",
-        )
+        (each.pod, "advised, not seen bound" if each.guessed else "bound", demand_line(each.demand))
         for each in told.just_placed
     ]
-    return parts + ([output.table(["Just placed", ">CPUs", ">Memory", "How"], placed)] if placed else [])
+    return parts + ([output.table(["Just placed", "How", "Counted as"], placed)] if placed else [])

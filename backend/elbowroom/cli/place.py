@@ -8,7 +8,7 @@ from elbowroom.cli import output
 from elbowroom.cli.client import TIMEOUT_SECONDS, connect
 from elbowroom.cli.options import endpoint_options, json_option
 from elbowroom.cli.pod_file import read_pod
-from elbowroom.cli.score_tables import NO_NODES, demand_line, node_label, profile_option, score_table
+from elbowroom.cli.score_tables import NO_NODES, node_label, pod_line, profile_option, score_table
 from elbowroom.v1.endpoint import Endpoint
 from elbowroom.v1.errors import ElbowroomError
 from elbowroom.v1.scoring_pb2 import SelectNodeRequest
@@ -35,7 +35,7 @@ def command(file: IO[bytes], nodes: tuple[str, ...], profile: str, endpoint: End
     if as_json:
         output.show_json({"node": response.selected.node or None} | output.as_dict(response))
     elif response.outcome == "selected":
-        output.show(score_table([response.selected]), demand_line(response.demand))
+        output.show(score_table([response.selected]), pod_line(response.demand))
     elif response.refused:
         output.show(output.table(["Node", "Reason"], [(node_label(each), each.refusal) for each in response.refused]))
     if response.outcome == "no-nodes":

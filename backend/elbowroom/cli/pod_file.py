@@ -31,7 +31,8 @@ def read_pod(file: IO[bytes]) -> PodToPlace:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ElbowroomError(f"{file.name}{line}: {error.problem}; check it with 'kubectl apply --dry-run'") from error
-    except (yaml.YAMLError, RecursionError, TypeError, OverflowError) as error:
+    except (yaml.YAMLError, RecursionError, TypeError, OverflowError, AttributeError, LookupError) as error:
+        # PyYAML raises the last two for a tag on a value that does not suit it.
         raise ElbowroomError(f"{file.name} is not a manifest: give YAML or JSON") from error
     except ValueError as error:
         raise ElbowroomError(f"{file.name}: {str(error).replace('`$.', '`').replace(' - at ', ', at ')}") from error

@@ -54,7 +54,11 @@ def demand_line(demand: PodDemand) -> str:
         parts.append(
             f"{output.traffic(demand.memory_bytes_per_second, None)} ({basis or _BASES[demand.traffic_basis]})"
         )
-    return f"Demand{f' of {demand.workload}' if demand.workload else ''}: {', '.join(parts)}"
+    return ", ".join(parts)
+
+
+def pod_line(demand: PodDemand) -> str:
+    return f"Demand of {demand.workload or 'the pod'}: {demand_line(demand)}"
 
 
 def _note(score: NodeScore) -> str:
@@ -62,6 +66,8 @@ def _note(score: NodeScore) -> str:
     if score.state != "fresh":
         since = f"last sample {output.age(score.age)} ago" if score.HasField("age") else "no agent has reported"
         notes.append(f"neutral score: {since}")
+    if score.traffic_estimated:
+        notes.append("memory traffic is estimated")
     if score.stand_ins:
         notes.append(f"stand-in for {', '.join(score.stand_ins).replace('_', ' ')}")
     return "; ".join(notes)

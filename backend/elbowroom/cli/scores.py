@@ -8,7 +8,7 @@ from elbowroom.cli import output
 from elbowroom.cli.client import TIMEOUT_SECONDS, connect
 from elbowroom.cli.options import endpoint_options, json_option
 from elbowroom.cli.pod_file import read_pod
-from elbowroom.cli.score_tables import NO_NODES, demand_line, pod_option, profile_option, score_table
+from elbowroom.cli.score_tables import NO_NODES, pod_line, pod_option, profile_option, score_table
 from elbowroom.v1.endpoint import Endpoint
 from elbowroom.v1.scoring_pb2 import ScoreNodesRequest
 from elbowroom.v1.scoring_pb2_grpc import ScoringServiceStub
@@ -43,4 +43,4 @@ def command(
                 f"All are equal: no node has what the profile {response.profile} needs; see 'elbowroom explain'."
             )
         if response.HasField("demand"):
-            output.show(demand_line(response.demand))
+            output.show(pod_line(response.demand))

@@ -159,6 +159,7 @@ class NodeScore(_message.Message):
     REFUSAL_FIELD_NUMBER: _builtins.int
     STAND_INS_FIELD_NUMBER: _builtins.int
     SCORERS_FIELD_NUMBER: _builtins.int
+    TRAFFIC_ESTIMATED_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     system_uuid: _builtins.str
     score: _builtins.float
@@ -171,6 +172,8 @@ class NodeScore(_message.Message):
     """Seconds since its last sample."""
     refusal: _builtins.str
     """Why the filters refuse it. Absent when they pass it."""
+    traffic_estimated: _builtins.bool
+    """True when its memory traffic is an estimate from core events."""
     @_builtins.property
     def stand_ins(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Signals that it lacks, for which the fleet's median was taken."""
@@ -191,10 +194,11 @@ class NodeScore(_message.Message):
         refusal: _builtins.str | None = ...,
         stand_ins: _abc.Iterable[_builtins.str] | None = ...,
         scorers: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        traffic_estimated: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_age", b"_age", "_origin", b"_origin", "_refusal", b"_refusal", "_system_uuid", b"_system_uuid", "age", b"age", "origin", b"origin", "refusal", b"refusal", "system_uuid", b"system_uuid"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age", b"_age", "_origin", b"_origin", "_refusal", b"_refusal", "_system_uuid", b"_system_uuid", "age", b"age", "node", b"node", "origin", b"origin", "refusal", b"refusal", "score", b"score", "scorers", b"scorers", "stand_ins", b"stand_ins", "state", b"state", "system_uuid", b"system_uuid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age", b"_age", "_origin", b"_origin", "_refusal", b"_refusal", "_system_uuid", b"_system_uuid", "age", b"age", "node", b"node", "origin", b"origin", "refusal", b"refusal", "score", b"score", "scorers", b"scorers", "stand_ins", b"stand_ins", "state", b"state", "system_uuid", b"system_uuid", "traffic_estimated", b"traffic_estimated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__age: _TypeAlias = _typing.Literal["age"]  # noqa: Y015
     _WhichOneofArgType__age: _TypeAlias = _typing.Literal["_age", b"_age"]  # noqa: Y015

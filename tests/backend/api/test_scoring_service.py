@@ -35,6 +35,13 @@ async def test_scores_come_best_first_for_nodes_named_by_name_or_uuid(served):
     assert len((await served.stub.ScoreNodes(pb.ScoreNodesRequest())).scores) == 3
 
 
+async def test_an_estimate_says_that_it_is_one(served):
+    served.world.report("metal", **traffic(1))
+    served.world.report("vm", **traffic(9, "estimated"))
+    scores = (await served.stub.ScoreNodes(pb.ScoreNodesRequest())).scores
+    assert [(each.node, each.traffic_estimated) for each in scores] == [("metal", False), ("vm", True)]
+
+
 async def test_select_takes_turns_among_the_tied_best_and_prefers_the_fresh(served):
     for name in "abc":
         served.world.report(name)

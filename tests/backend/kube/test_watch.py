@@ -1,5 +1,11 @@
 import asyncio
 import contextlib
+import json
+
+import lightkube
+from aiohttp import web
+from aiohttp.test_utils import TestServer as Server
+from lightkube.config import models
 
 from elbowroom.backend.fleet.cluster import Cluster, ClusterNode, ClusterPod, Resources
 from elbowroom.backend.kube.client import connect
@@ -9,9 +15,10 @@ from tests.support.manifests import owner_reference, pod_manifest
 
 
 @contextlib.asynccontextmanager
-async def watching(kubeconfig, cluster=None):
+async def watching(config, cluster=None):
     cluster = cluster or Cluster(watched=True)
-    task = asyncio.create_task(Watch(connect(kubeconfig), cluster).run())
+    client = lightkube.AsyncClient(config) if isinstance(config, lightkube.KubeConfig) else connect(config)
+    task = asyncio.create_task(Watch(client, cluster).run())
     try:
         await until(lambda: cluster.synced)
         yield cluster
@@ -105,6 +112,45 @@ async def test_without_the_right_to_see_owners_it_says_so_once_and_goes_by_names
         assert by_name(cluster)["p"].workload == "default/Deployment/web"
         await until(lambda: sum("/replicasets" in event["requestURI"] for event in kube.audit()) >= 3)
     assert caplog.text.count("cannot watch replicasets") == 1 and "forbidden" in caplog.text
+
+
+async def test_a_refused_page_a_junk_object_and_an_expired_watch_each_cost_only_themselves():
+    """A real API server cannot be made to do these on cue."""
+
+    def pod(name, cpu="1"):
+        return pod_manifest(name, node="a", requests={"cpu": cpu}, metadata={"uid": name})
+
+    def page(*items, **metadata):
+        return web.json_response({"metadata": {"resourceVersion": "1"} | metadata, "items": items})
+
+    def events(*pairs):
+        return web.Response(text="".join(json.dumps({"type": kind, "object": item}) + "\n" for kind, item in pairs))
+
+    script = [
+        page(pod("first"), pod("junk", "1K"), {"spec": []}, **{"continue": "next"}),
+        web.Response(status=429),
+        page(pod("second")),
+        events(("BOOKMARK", {"metadata": {"resourceVersion": "7"}})),
+        events(("ADDED", pod("third")), ("ERROR", {"code": 410})),
+        page(pod("first"), pod("third")),
+    ]
+    asked, changes = [], []
+
+    async def answer(request):
+        if request.path.endswith("/pods") and script:
+            asked.append(request.query.get("continue") or request.query.get("resourceVersion"))
+            return script.pop(0)
+        return events() if "watch" in request.query else page()
+
+    app, cluster = web.Application(), Cluster(watched=True)
+    app.add_routes([web.get("/{path:.*}", answer)])
+    cluster.pod_listeners.append(lambda before, after: changes.append(f"+{after.name}" if after else f"-{before.name}"))
+    async with Server(app) as server:
+        address = models.Cluster(server=str(server.make_url("/")))
+        async with watching(lightkube.KubeConfig.from_one(cluster=address, user=models.User(token="t")), cluster):
+            await until(lambda: len(changes) == 4)
+    assert changes == ["+first", "+second", "+third", "-second"]
+    assert asked == [None, "next", "next", "1", "7", None]
 
 
 async def test_it_survives_an_api_server_restart_that_expires_its_watch(own_kube):

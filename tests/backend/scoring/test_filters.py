@@ -1,9 +1,14 @@
+import re
+
 import msgspec
 import pytest
+import yaml
 
-from elbowroom.backend.scoring.settings import ScoringSettings
+from elbowroom.backend.scoring.scorers import SCORERS
+from elbowroom.backend.scoring.settings import Profile, ScoringSettings
 from elbowroom.backend.scoring.stopwatch import Stopwatch
-from tests.support.scoring import GB, GIB, World, pod, traffic
+from tests.support.scoring import GB, GIB, World, pod, scheduler_config, traffic
+from tests.support.tools import ROOT
 
 GPU = "example.test/gpu"
 
@@ -61,6 +66,7 @@ def test_a_scheduler_is_never_refused_every_candidate_on_load_or_on_our_count_of
     assert list(refused_to_scheduler(world, wanted, ["hot", "hotter", "full"])) == ["full"]
     assert list(refused_to_scheduler(world, wanted, ["full", "tiny"])) == ["tiny"]
     assert list(refused_to_scheduler(world, wanted, ["tiny"])) == ["tiny"]
+    assert refused_to_scheduler(world, pod(extended=(("elbowroom.io/cpu", 1),)), ["cool"]) == {}  # just published
     assert world.points(wanted, ["hot", "hotter"])["hot"] == 10
 
 
@@ -118,3 +124,12 @@ def test_shadow_mode_refuses_nothing_answers_equal_points_and_counts_other_choic
 def test_a_bad_profile_is_refused_in_words_that_say_how_to_mend_it(settings, words):
     with pytest.raises(msgspec.ValidationError, match=words):
         msgspec.convert(settings, ScoringSettings)
+
+
+def test_the_manual_agrees_with_the_settings_and_the_shipped_configuration():
+    manual = (ROOT / "docs/scheduling.md").read_text()
+    wiring, settings = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL))
+    assert wiring["extenders"] == scheduler_config("http://elbowroom.elbowroom.svc:9741")["extenders"]
+    assert msgspec.convert(settings["scoring"], ScoringSettings).profiles["careful"].ceilings
+    assert all(f"{key}` |" in manual for key in (*ScoringSettings.__struct_fields__, *Profile.__struct_fields__))
+    assert all(re.search(rf"\| `{name}` \|.*\| {each.default_weight} \|", manual) for name, each in SCORERS.items())

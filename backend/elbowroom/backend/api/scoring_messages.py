@@ -56,7 +56,7 @@ def demand_message(demand: Demand, ranking: Ranking, workload: str | None) -> sc
 async def add_scores(
     scores: RepeatedCompositeFieldContainer[scoring_pb2.NodeScore], ranking: Ranking, order: Rows, fleet: Fleet
 ) -> None:
-    reasons = ranking.reasons()
+    reasons, estimated = ranking.reasons(), ((ranking.inputs.bus.estimated > 0) & ranking.fresh).tolist()
     parts = [(scorer, part.tolist()) for scorer, part in ranking.parts.items()]
     for done, index, node in zip(count(1), order.tolist(), ranking.nodes(order), strict=False):
         system, listed = fleet.nodes.get(node.node), fleet.cluster.nodes.get(node.node)
@@ -69,6 +69,7 @@ async def add_scores(
             age=node.age,
             refusal=reasons[index] or None,
             stand_ins=node.stand_ins,
+            traffic_estimated=estimated[index],
             scorers={scorer: part[index] for scorer, part in parts} if node.state == "fresh" else None,
         )
         if done % _SLICE == 0:

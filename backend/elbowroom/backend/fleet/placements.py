@@ -128,6 +128,8 @@ class Placements:
 
     def _pod_changed(self, before: ClusterPod | None, after: ClusterPod | None) -> None:
         was = self.bound.remove(before.node or "", before.uid) if before else None
+        if before and before.node not in self.bound.pods:
+            self._due.pop(before.node or "", None)
         if after is None or after.node is None:
             return
         self._drop_guess(after.uid)

@@ -6,6 +6,7 @@ lightkube's own list and watch decode whole objects and drop bookmarks, so only 
 import asyncio
 import logging
 import random
+from array import array
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -13,6 +14,8 @@ from typing import Any, Generic, TypeVar
 import httpx2
 import lightkube
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from elbowroom.backend.kube.client import API_ERRORS, describe
 from elbowroom.backend.kube.wire import Object, Wire
@@ -20,7 +23,8 @@ from elbowroom.backend.kube.wire import Object, Wire
 logger = logging.getLogger(__name__)
 
 PAGE_SIZE = 100
-_SLICE = 20  # objects between two turns of the event loop
+_PAGE_TRIES = 5
+_SLICE = 10  # objects between two turns of the event loop
 _SWEEP_SLICE = 2000
 _WATCH_SECONDS = 30  # each watch is renewed, which is how an API server that hangs is noticed
 _LONGEST_PAUSE_SECONDS = 10.0
@@ -90,31 +94,50 @@ class Reflector(Generic[T]):
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
     async def _list(self) -> str:
-        kind, seen, page = self._kind, set[str](), _Page(_ListMetadata())
+        kind, page = self._kind, _Page(_ListMetadata())
+        seen = array("q")  # hashes: a set of 150,000 keys would stall the event loop as it grows, and as it is freed
         while not page.metadata.resource_version or page.metadata.next_page:
             request = self._request(
                 "PartialObjectMetadataList", {"limit": PAGE_SIZE, "continue": page.metadata.next_page}
             )
-            response = await self._http.send(request)
-            _check(response)
-            page = msgspec.json.decode(response.content, type=_Page)
+            page = await self._page(request, tries=_PAGE_TRIES if seen else 1)
             if not page.metadata.resource_version:
                 raise msgspec.DecodeError("the answer is not a Kubernetes list")
             for count, raw in enumerate(page.items or ()):
                 if count % _SLICE == 0:
                     await asyncio.sleep(0)
                 if (item := self._decode(raw)) is not None:
-                    seen.add(kind.key(item))
+                    seen.append(hash(kind.key(item)))
                     self._put(item)
-        held = list(kind.known)
-        for start in range(0, len(held), _SWEEP_SLICE):
-            for count, key in enumerate([key for key in held[start : start + _SWEEP_SLICE] if key not in seen]):
-                kind.remove(key)
-                if count % _SLICE == 0:
-                    await asyncio.sleep(0)
-            await asyncio.sleep(0)
+        await self._sweep(np.sort(np.frombuffer(seen, np.int64)))
         logger.debug("listed %d %s", len(seen), self._plural)
         return page.metadata.resource_version
+
+    async def _page(self, request: httpx2.Request, tries: int) -> _Page:
+        """A busy API server turns some calls away, which must not cost the thousand pages before."""
+        try:
+            response = await self._http.send(request)
+            _check(response)
+        except API_ERRORS:
+            if tries == 1:
+                raise
+            await asyncio.sleep(1)
+            return await self._page(request, tries - 1)
+        return msgspec.json.decode(response.content, type=_Page)
+
+    async def _sweep(self, seen: NDArray[np.int64]) -> None:
+        """Removes what is held and was not in the list."""
+        held = list(self._kind.known)
+        while held:
+            keys = held[-_SWEEP_SLICE:]
+            del held[-_SWEEP_SLICE:]
+            hashes = np.fromiter(map(hash, keys), np.int64)
+            gone = np.flatnonzero(seen.searchsorted(hashes, "left") == seen.searchsorted(hashes, "right"))
+            await asyncio.sleep(0)
+            for count, index in enumerate(gone.tolist(), 1):
+                self._kind.remove(keys[index])
+                if count % _SLICE == 0:
+                    await asyncio.sleep(0)
 
     async def _watch(self, version: str) -> None:
         parameters = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}

@@ -9,10 +9,10 @@ import msgspec
 
 from elbowroom.backend.fleet.cluster import Resources
 from elbowroom.backend.kube.wire import Container, Pod, Quantities, Requirements, Wire
-from elbowroom.backend.quantity import millis
+from elbowroom.backend.quantity import millis, whole
 
 _LONGEST_REMEMBERED = 2048  # bytes
-_Amounts = dict[str, int]  # in thousandths
+_Amounts = dict[str, int]  # millicores, and whole units of all else
 
 
 class _Shape(Wire):
@@ -39,7 +39,7 @@ def pod_requests(pod: Pod) -> Resources:
 
 
 def resources(quantities: Quantities) -> Resources:
-    return _resources(_thousandths(quantities))
+    return _resources(_amounts(quantities))
 
 
 @functools.lru_cache(maxsize=2048)
@@ -63,7 +63,7 @@ def _count(shape: _Shape) -> Resources:
         for name, amount in _requested(shape.pod_level).items():
             if name in stated or name not in total:  # a limit alone stands in only where no container asks
                 total[name] = amount
-    _merge(total, operator.add, _thousandths(shape.overhead or {}))
+    _merge(total, operator.add, _amounts(shape.overhead or {}))
     return _resources({name: amount for name, amount in total.items() if amount})
 
 
@@ -77,29 +77,28 @@ def _container(container: Container, shape: _Shape) -> _Amounts:
     wanted = _requested(container.resources)
     if container.name not in shape.granted:
         return wanted
-    granted = _thousandths(shape.granted[container.name])
+    granted = _amounts(shape.granted[container.name])
     return granted if shape.resize_refused else _merge(wanted, max, granted)
 
 
 def _requested(requirements: Requirements | None) -> _Amounts:
     """The API server sets a missing request to the limit, and a pod from a file has not been there."""
-    return _thousandths((requirements.limits or {}) | (requirements.requests or {}) if requirements else {})
+    return _amounts((requirements.limits or {}) | (requirements.requests or {}) if requirements else {})
 
 
-def _thousandths(quantities: Quantities) -> _Amounts:
+def _amounts(quantities: Quantities) -> _Amounts:
     amounts = {}
     for name, quantity in quantities.items():
         try:
-            amounts[name] = millis(quantity)
+            amounts[name] = 0 if quantity is None else millis(quantity) if name == "cpu" else whole(quantity)
         except ValueError as error:
             raise ValueError(f"{name[:64]}: {error}") from error
     return amounts
 
 
 def _resources(amounts: _Amounts) -> Resources:
-    whole = {sys.intern(name): -(-amount // 1000) for name, amount in amounts.items() if name != "cpu"}
-    memory = whole.pop("memory", 0)
-    return _shared(Resources(amounts.get("cpu", 0), memory, tuple(sorted(whole.items()))))
+    others = sorted((sys.intern(name), amount) for name, amount in amounts.items() if name not in ("cpu", "memory"))
+    return _shared(Resources(amounts.get("cpu", 0), amounts.get("memory", 0), tuple(others)))
 
 
 @functools.lru_cache(maxsize=4096)

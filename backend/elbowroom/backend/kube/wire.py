@@ -4,7 +4,7 @@ from datetime import datetime
 
 import msgspec
 
-Quantities = dict[str, str | int | float]
+Quantities = dict[str, str | int | float | None]
 
 
 class Wire(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):

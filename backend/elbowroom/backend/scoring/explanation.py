@@ -41,7 +41,7 @@ class Explanation(msgspec.Struct, frozen=True):
 
 def explanation(ranking: Ranking, refusal: str, placements: Placements, notes: list[str]) -> Explanation:
     """Of a ranking's only node."""
-    score = next(ranking.nodes(np.zeros(1, np.intp)))
+    score = ranking.nodes(np.zeros(1, np.intp))[0]
     ledgers = [(placements.bound, False)] + [(placements.guessed, True)] * ranking.inputs.question.guesses
     placed = tuple(
         JustPlaced(f"{pod.namespace}/{pod.name}", pod.workload, demand, guessed)

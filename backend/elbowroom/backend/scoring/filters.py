@@ -14,7 +14,7 @@ Verdicts = NDArray[np.uint8]
 
 CORDONED = 1
 FULL = 2  # the pod's requests do not fit beside the other pods'
-TOO_SMALL = 4  # nor would they on the empty node
+TOO_SMALL = 4  # nor would its CPU or memory on the empty node. Other resources come and go, as offers do
 
 
 class Ceiling(NamedTuple):
@@ -48,10 +48,11 @@ def verdicts(inputs: Inputs, requests_fit: bool, ceilings: Mapping[str, float]) 
     result = np.zeros(len(inputs.rows), np.uint8)
     if requests_fit and inputs.question.requests is not None:
         booked = inputs.booked()
-        for _, wanted, requested, allocatable in _needs(inputs, booked):
+        for resource, wanted, requested, allocatable in _needs(inputs, booked):
             if some(full := requested + wanted > allocatable):
                 result[full] |= FULL
-                result[wanted > allocatable] |= TOO_SMALL
+                if resource in ("cpu", "memory"):
+                    result[wanted > allocatable] |= TOO_SMALL
         if some(booked.cordoned):
             result[booked.cordoned > 0] |= CORDONED
     for name, limit in ceilings.items():
@@ -61,10 +62,12 @@ def verdicts(inputs: Inputs, requests_fit: bool, ceilings: Mapping[str, float]) 
 
 def reasons(inputs: Inputs, found: Verdicts, ceilings: Mapping[str, float]) -> list[str]:
     """For each node, why it is refused, or nothing."""
+    if not some(found):
+        return [""] * len(found)
     said: list[list[str]] = [["cordoned"] if verdict & CORDONED else [] for verdict in found.tolist()]
-    if (found & (FULL | TOO_SMALL)).any():
+    if some(found & FULL):
         for resource, wanted, requested, allocatable in _needs(inputs, inputs.booked()):
-            for index in np.flatnonzero((found & (FULL | TOO_SMALL) > 0) & (requested + wanted > allocatable)).tolist():
+            for index in np.flatnonzero((found & FULL > 0) & (requested + wanted > allocatable)).tolist():
                 free = _amount(resource, max(float(allocatable[index] - requested[index]), 0))
                 said[index].append(f"insufficient {resource}: {_amount(resource, wanted)} requested, {free} free")
     would = "is" if inputs.question.requests is None else "would be"

@@ -1,6 +1,8 @@
 """Nodes that are VMs, by the host that they name. They share its sockets, and so what is placed on any of them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+
+import numpy as np
 
 from elbowroom.backend.fleet.facts import NodeFacts
 from elbowroom.backend.fleet.fleet import Fleet
@@ -16,36 +18,32 @@ class Guests:
         self._hosts: dict[str, str] = {}  # by guest
         self.by_host: dict[str, dict[str, tuple[int, ...]]] = {}  # each guest's sockets, empty for all
 
-    def state(self, name: str, facts: NodeFacts) -> set[str]:
-        """Files a node under its host, if it has one. Returns it with its siblings, old and new."""
-        touched = {*self.siblings(name)}
+    def state(self, name: str, facts: NodeFacts) -> str | None:
+        """Files a node under its host, if it has one. Returns one of its former siblings, if any is left."""
+        left = None
         if before := self._hosts.pop(name, None):
             del self.by_host[before][name]
-            if not self.by_host[before]:
+            left = next(iter(self.by_host[before]), None)
+            if left is None:
                 del self.by_host[before]
         if facts.host_uuid is not None:
             self._hosts[name] = facts.host_uuid
             self.by_host.setdefault(facts.host_uuid, {})[name] = facts.host_sockets
-        return touched.union(self.siblings(name))
+        return left
 
-    def siblings(self, name: str) -> Iterable[str]:
-        """The node and the other guests of its host."""
-        return self.by_host[self._hosts[name]] if name in self._hosts else (name,)
-
-    def load(self, name: str, loads: Mapping[str, Load[float]]) -> Load[float]:
-        """A node's own load, with what its siblings add to the worst of its sockets."""
-        own = loads.get(name, NO_LOAD)
+    def loads(self, name: str, own: Mapping[str, Load[float]]) -> dict[str, Load[float]]:
+        """For a node and its siblings: each one's own load, with what all of them add to the worst of its sockets."""
         if name not in self._hosts:
-            return own
+            return {name: own.get(name, NO_LOAD)}
         family = self.by_host[self._hosts[name]]
         every = _all_sockets(self._fleet.find(self._hosts[name]), family)
-        placed = [(sockets or every, loads[guest]) for guest, sockets in family.items() if guest in loads]
-        mine = family[name] or every
-        shared = [
-            len(mine) * max(sum(load[field] / len(on) for on, load in placed if socket in on) for socket in mine)
-            for field in range(_SHARED, len(own))
-        ]
-        return Load(*own[:_SHARED], *shared)
+        by_socket = np.zeros((len(every), len(NO_LOAD) - _SHARED))
+        for guest in (guest for guest in family if guest in own):
+            sockets = list(family[guest] or every)
+            by_socket[sockets] += np.divide(own[guest][_SHARED:], len(sockets))
+        on = {sockets: by_socket[list(sockets or every)] for sockets in set(family.values())}
+        shared = {sockets: (len(rows) * rows.max(axis=0)).tolist() for sockets, rows in on.items()}
+        return {guest: Load(*own.get(guest, NO_LOAD)[:_SHARED], *shared[sockets]) for guest, sockets in family.items()}
 
 
 def _all_sockets(host: System | None, family: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:

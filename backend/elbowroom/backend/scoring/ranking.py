@@ -1,7 +1,6 @@
 """The pipeline's answer about some nodes."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -16,6 +15,7 @@ from elbowroom.backend.scoring.signals import Column, Mask, Rows, some
 from elbowroom.backend.scoring.table import ORIGINS
 from elbowroom.backend.sources import Origin
 
+_STATES: tuple[State, ...] = ("unknown", "stale", "fresh")
 _TIE = 1e-9
 _SCORE_PER_POINT = 2
 
@@ -70,18 +70,22 @@ class Ranking:
         origin = self.inputs.about.origin
         return [ORIGINS[int(index)] for index in np.unique(origin) if index] if some(origin) else []
 
-    def nodes(self, order: Rows) -> Iterator[NodeScore]:
-        inputs = self.inputs
-        signals = dict.fromkeys(signal for name in self.parts for signal in SCORERS[name].signals)
-        lacking = {signal: mask for signal in signals if (mask := inputs.lacks(signal) & self.fresh).any()}
-        flags = [(signal, mask.tolist()) for signal, mask in lacking.items()]
-        scores, fresh, ages = self.scores.tolist(), self.fresh.tolist(), (self.now - inputs.about.observed_at).tolist()
-        origins = inputs.about.origin.astype(int).tolist()
-        for index in order.tolist():
-            if math.isfinite(ages[index]):
-                state: State = "fresh" if fresh[index] else "stale"
-                stand_ins = tuple([signal for signal, lacks in flags if lacks[index]]) if flags else ()
-                origin, age = ORIGINS[origins[index]], max(ages[index], 0.0)
-                yield NodeScore(self.names[index], scores[index], state, origin, age, stand_ins)
-            else:
-                yield NodeScore(self.names[index], scores[index], "unknown", None, None, ())
+    def nodes(self, order: Rows) -> list[NodeScore]:
+        inputs, fresh = self.inputs, self.fresh[order]
+        signals = list(dict.fromkeys(signal for name in self.parts for signal in SCORERS[name].signals))
+        lacking = np.zeros(len(order), np.intp)  # a bit for each signal
+        for bit, signal in enumerate(signals):
+            lacking += (inputs.lacks(signal)[order] & fresh) << bit
+        codes = lacking.tolist()
+        stand_ins = {code: tuple(s for bit, s in enumerate(signals) if code >> bit & 1) for code in set(codes)}
+        ages = np.maximum(self.now - inputs.about.observed_at[order], 0)
+        reported = ~np.isnan(ages)
+        columns = (
+            map(self.names.__getitem__, order.tolist()),
+            self.scores[order].tolist(),
+            np.array(_STATES, object)[reported.astype(np.intp) + fresh].tolist(),
+            np.array([*ORIGINS, None])[np.where(reported, inputs.about.origin[order], -1).astype(np.intp)].tolist(),
+            np.where(reported, ages, np.array(None)).tolist(),
+            map(stand_ins.__getitem__, codes),
+        )
+        return list(map(NodeScore, *columns))

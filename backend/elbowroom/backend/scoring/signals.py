@@ -48,7 +48,7 @@ NO_MACHINE = Machine(*[NAN] * len(Machine._fields))
 NO_BUS = Bus(NAN, NAN, 0.0, NAN, NAN, NAN, NAN)
 
 
-def some(values: Mask | Column | NDArray[np.uint8]) -> bool:
+def some(values: NDArray[np.generic]) -> bool:
     """`any`, in a third of the time. A scheduler's call is about a hundred operations of this size."""
     return bool(np.count_nonzero(values))
 

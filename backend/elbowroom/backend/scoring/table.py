@@ -9,7 +9,7 @@ import numpy as np
 from elbowroom.backend.fleet.cluster import ClusterPod
 from elbowroom.backend.fleet.facts import NodeFacts
 from elbowroom.backend.fleet.fleet import Fleet
-from elbowroom.backend.fleet.placements import NO_LOAD, Placements
+from elbowroom.backend.fleet.placements import NO_LOAD, Ledger, Placements
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.readings import Sample
 from elbowroom.backend.scoring import signals
@@ -60,8 +60,8 @@ class Table:
         fleet.node_listeners.append(self._node_changed)
         fleet.cluster.node_listeners.append(self._node_changed)
         fleet.cluster.pod_listeners.append(self._pod_changed)
-        placements.bound.listeners.append(self._placed)
-        placements.guessed.listeners.append(self._placed)
+        placements.bound.listeners.append(lambda name: self._load(name, self.bound, placements.bound))
+        placements.guessed.listeners.append(lambda name: self._load(name, self.guessed, placements.guessed))
 
     def find(self, names: Sequence[str]) -> Rows:
         return np.fromiter(map(self.rows.get, names, repeat(0)), np.intp, len(names))
@@ -100,8 +100,8 @@ class Table:
             self.names[row], self._measured[row], self.booked[row] = "", _NOBODY, NOTHING_BOOKED
             self._free.append(row)
             self._touch(row)
-        for member in self.guests.state(name, facts):
-            self._load(member)
+        for member in filter(None, (name, self.guests.state(name, facts))):
+            self._reload(member)
 
     def _add_row(self) -> int:
         row = len(self.names)
@@ -117,11 +117,12 @@ class Table:
         name = system.name
         if self._fleet.nodes.get(name) is system:
             self._measure(name)
-        for guest in self.guests.by_host.get(system.uuid, ()):
-            joined = guest not in self.hosted
-            self._measure(guest)
-            if joined:  # how many sockets the host has was not known until now
-                self._load(guest)
+        if guests := self.guests.by_host.get(system.uuid):
+            newcomer = next((guest for guest in guests if guest not in self.hosted), None)
+            for guest in guests:
+                self._measure(guest)
+            if newcomer is not None:  # how many sockets the host has was not known until now
+                self._reload(newcomer)
 
     def _measure(self, name: str) -> None:
         system, facts = self._fleet.nodes.get(name), self._facts[name]
@@ -169,15 +170,15 @@ class Table:
             self.booked[row] = self.requests.booked(name)
             self._touch(row)
 
-    def _placed(self, name: str) -> None:
-        for member in self.guests.siblings(name):
-            self._load(member)
+    def _reload(self, name: str) -> None:
+        self._load(name, self.bound, self._placements.bound)
+        self._load(name, self.guessed, self._placements.guessed)
 
-    def _load(self, name: str) -> None:
-        if row := self.rows.get(name):
-            self.bound[row] = self.guests.load(name, self._placements.bound.loads)
-            self.guessed[row] = self.guests.load(name, self._placements.guessed.loads)
-            self._touch(row)
+    def _load(self, name: str, array: Column, ledger: Ledger) -> None:
+        for member, load in self.guests.loads(name, ledger.loads).items():
+            if row := self.rows.get(member):
+                array[row] = load
+                self._touch(row)
 
     def _touch(self, row: int) -> None:
         self.version += 1
