@@ -55,6 +55,7 @@ def test_a_nodes_token_speaks_for_that_node_alone_even_if_it_reports_first(kube,
     flags = ["--kubeconfig", kube.backend_kubeconfig, "--agent-service-account", "security/agent"]
     backend = start_backend(*flags, "--log-level", "debug")
 
+    wait_for(lambda: len(backend.json("scores")) == len(uuids), "the watch")
     assert attempt(backend, None, source("thief")) == "UNAUTHENTICATED"
     for pose in (source("victim"), source("victim", uuids["thief"]), source("thief", uuids["victim"].upper())):
         assert attempt(backend, tokens["thief"], pose) == "PERMISSION_DENIED"
@@ -118,7 +119,7 @@ def test_an_agent_and_a_reader_work_over_tls_and_through_a_rotation_of_every_sec
     wait_for(lambda: backend.metric(STORED), "a sample")
 
     rotate()
-    wait_for(lambda: backend.metric('elbowroom_refused_calls_total{port="grpc",reason="bad_token"}'), "the cut")
+    wait_for(lambda: backend.metric("elbowroom_lapsed_streams_total"), "the cut")
     stored = backend.metric(STORED)
     wait_for(lambda: backend.metric(STORED) > stored + 2, "the agent's return")
     assert [row["node"] for row in backend.json("scores", *tls, "--token-file", tmp_path / "read")] == ["n1"]

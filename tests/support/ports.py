@@ -35,6 +35,7 @@ class _Echo(telemetry_pb2_grpc.TelemetryServiceServicer):
 
     async def Report(self, requests, context):
         await self.guard.admit_agent(context)
+        await context.write(telemetry_pb2.ReportResponse())
         async for _ in requests:
             await context.write(telemetry_pb2.ReportResponse())
 
@@ -76,11 +77,9 @@ def as_bearer(token):
 
 
 async def report(channel, token=None):
-    """A report stream that has been answered once and is still open."""
+    """A report stream that has been admitted and is still open."""
     call = telemetry_pb2_grpc.TelemetryServiceStub(channel).Report(metadata=as_bearer(token))
-    with contextlib.suppress(asyncio.InvalidStateError, grpc.RpcError):  # refused already, as the read will tell
-        await call.write(telemetry_pb2.ReportRequest())
-    await call.read()
+    await call.read()  # no write first: in grpc.aio, one that races with a refusal turns the status into INTERNAL
     return call
 
 

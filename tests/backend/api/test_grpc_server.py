@@ -16,7 +16,7 @@ from elbowroom.backend.api.http_server import start_http
 from elbowroom.backend.fleet.cluster import Cluster
 from elbowroom.backend.security.guard import Guard
 from elbowroom.backend.security.options import SecurityOptions
-from elbowroom.v1 import limits, telemetry_pb2, telemetry_pb2_grpc
+from elbowroom.v1 import limits, telemetry_pb2
 from elbowroom.v1.errors import ElbowroomError
 from tests.support.certificates import replace
 from tests.support.ports import open_ports, outcome, read, report, until, watch
@@ -79,8 +79,8 @@ async def test_a_message_over_the_limit_is_refused_and_a_malformed_one_named():
     async with open_ports() as ports:
         large = telemetry_pb2.ReportRequest(source={"node_name": "n" * limits.MAX_MESSAGE_BYTES})
         assert await outcome(read(ports.channel, request=large.SerializeToString())) == "RESOURCE_EXHAUSTED"
-        call = telemetry_pb2_grpc.TelemetryServiceStub(ports.channel).Report([large])
-        assert await call.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+        call = ports.channel.unary_stream(f"/{TELEMETRY}/Report")(large.SerializeToString())
+        assert [await outcome(call.read()), await outcome(call.read())][-1] == "RESOURCE_EXHAUSTED"
         assert await outcome(read(ports.channel, request=b"\xff\xff")) == "INVALID_ARGUMENT"
         assert await outcome(read(ports.channel)) == "OK"
 

@@ -41,6 +41,7 @@ class Refusals:
         self._counter = Counter(
             "elbowroom_refused_calls", "Calls turned away at a port.", ["port", "reason"], registry=registry
         )
+        self._lapsed = Counter("elbowroom_lapsed_streams", "Streams ended as their token lapsed.", registry=registry)
         self._quiet_until: dict[tuple[Port, Reason], float] = {}
 
     def note(self, port: Port, peer: str | None, refusal: RefusedError) -> None:
@@ -49,6 +50,11 @@ class Refusals:
         if now >= self._quiet_until.get((port, refusal.reason), now):
             self._quiet_until[port, refusal.reason] = now + LOG_EVERY_SECONDS
             log.warning("refused %s on the %s port: %s", peer or "a caller", port, refusal)
+
+    def note_lapse(self, peer: str, refusal: RefusedError) -> None:
+        """Kept apart, since every projected token ends this way and no alert should fire for that."""
+        self._lapsed.inc()
+        log.debug("ended the stream of %s: %s", peer, refusal)
 
 
 def release_frames(error: BaseException) -> None:

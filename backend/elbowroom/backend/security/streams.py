@@ -69,7 +69,7 @@ class Streams:
     async def _end(self, task: asyncio.Task[Any], context: Context, refusal: RefusedError) -> None:
         if task.done():
             return
-        self._refusals.note("grpc", context.peer(), refusal)
+        self._refusals.note_lapse(context.peer(), refusal)
         # Abort always raises, and does not return at all while the peer reads nothing.
         with contextlib.suppress(grpc.aio.BaseError, TimeoutError):
             async with asyncio.timeout(1):
