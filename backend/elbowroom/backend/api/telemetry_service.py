@@ -119,7 +119,7 @@ class TelemetryService(telemetry_pb2_grpc.TelemetryServiceServicer):
                 try:
                     source = decode_source(request.source)
                 except RefusedError as refusal:
-                    source = refusal
+                    source = refusal.with_traceback(None)  # or a cycle would hold the whole message
                 else:
                     if reason := agent.refusal(source):
                         await context.abort(grpc.StatusCode.PERMISSION_DENIED, reason)
