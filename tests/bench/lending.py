@@ -65,9 +65,7 @@ def quality(paths):
     histories = [History(node.samples()) for node in nodes]
     careful = peak(histories, risk=0.001)
     row("peak at 0.1% risk", careful)
-    print(
-        f"\n`elbowroom backtest` took {seconds:.1f} s, {used.ru_utime + used.ru_stime:.1f} s of CPU; the target is 30.\n"
-    )
+    print(f"\nThe backtest took {seconds:.1f} s, {used.ru_utime + used.ru_stime:.1f} s of CPU; the target is 30.\n")
     print(HEADER.format("peak at 1% risk on"))
     for path in paths:
         row(path.name, peak(history for node, history in zip(nodes, histories, strict=True) if path in node.paths))
@@ -109,7 +107,7 @@ async def cost():
     controller = Controller(None, *parts, None, lambda: switches, rig.leadership, CollectorRegistry(), rig.clock)
     rig.run(300, interval=300)
     gc.disable()  # the backend keeps full collections away, too
-    for _ in range(NODES // 200 + 1):
+    for _ in range(NODES // 200 + 2):
         await controller.act()
     rig.run(5)
     pipeline.rank()  # a scheduler's calls would have caught it up

@@ -26,8 +26,11 @@ class Pressure:
     def observe(self, policy: Policy, sample: Sample, average: Reading, stale_after: float) -> bool:
         """Returns whether `pressed` changed."""
         before, elapsed = self.pressed, 0.0 if self._seen_at is None else sample.observed_at - self._seen_at
-        smooth, latest = total_use(average), total_use(sample.machine)
-        self._seen_at = sample.observed_at
+        self._seen_at, smooth, (cpu_terms, memory_terms) = sample.observed_at, total_use(average), policy.terms
+        if smooth and smooth[0] <= cpu_terms.watermark and smooth[1] <= memory_terms.watermark and not any(before):
+            self.seconds_over[0] = self.seconds_over[1] = None
+            return False  # nearly every sample ends here
+        latest = total_use(sample.machine)
         if elapsed - sample.duration > stale_after or smooth is None or latest is None:
             self.pressed, self.seconds_over = (False, False), [None, None]
         if smooth is not None and latest is not None:

@@ -1,5 +1,6 @@
 import collections
 
+import httpx2
 import pytest
 
 from elbowroom.backend import names
@@ -284,3 +285,20 @@ async def test_a_node_is_not_drained_while_its_offer_cannot_be_withdrawn(kube, r
     label(kube, "nodes/a", names.OVERSUBSCRIPTION_LABEL, None)
     await rig.act(after=20, rounds=2)
     assert (advertised(kube)[CPU], evicted(kube)) == (9800, set())
+
+
+async def test_an_eviction_that_got_no_answer_is_taken_to_have_happened(kube, rig):
+    async def lose_the_answer(response):
+        if response.request.url.path.endswith("/eviction"):
+            raise httpx2.ReadTimeout("lost")
+
+    rig.client._client._client.event_hooks["response"].append(lose_the_answer)
+    rig.load("a", memory=WATERMARK + 2, pods=borrowers(rig, first=2.5, second=3))
+    await rig.sync()
+    await rig.stop_watch()
+    rig.cluster.synced = True  # and the watch says nothing either
+    for _ in range(3):
+        rig.run(35)
+        await rig.controller.act()
+    assert evicted(kube) == {"first"}
+    assert "may be evicted" in (await rig.actions("evict", "failed"))[0].reason

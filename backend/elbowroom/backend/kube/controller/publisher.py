@@ -7,7 +7,7 @@ import lightkube
 import msgspec
 
 from elbowroom.backend import names
-from elbowroom.backend.fleet.cluster import ClusterNode, Resources
+from elbowroom.backend.fleet.cluster import ClusterNode, ClusterPod, Resources
 from elbowroom.backend.kube.client import describe
 from elbowroom.backend.kube.controller.calls import LiveNode, Patch, change_node, published_resources, resources_patch
 from elbowroom.backend.kube.controller.journal import Action, Journal, Kind
@@ -15,7 +15,8 @@ from elbowroom.backend.kube.controller.mandate import Mandate
 from elbowroom.backend.oversubscription.eviction import Departures
 from elbowroom.backend.oversubscription.publishing import Shown, amounts_to_write
 
-_SLICE = 40
+_SLICE = 20
+_NODES_A_ROUND = 1000  # besides those that changed; a larger cluster takes turns
 _WRITES_A_ROUND = 200
 _RETRY_ROUNDS = 3  # a node that cannot be written to waits, so that it does not keep the others from their turn
 
@@ -35,22 +36,31 @@ class Publisher:
         self._pretended: dict[str, Shown] = {}  # by Node UID: what a dry run would have made of it
         self._lowered: dict[str, tuple[float, Shown]] = {}  # until when it may not rise, from what
         self._retry_at: dict[str, float] = {}
+        self._turns: list[str] = []
+        self._changed: set[str] = set()
+        mandate.cluster.node_listeners.append(self._node_changed)
+        mandate.cluster.pod_listeners.append(self._pod_changed)
 
     def reset(self) -> None:
         self._pretended.clear()
         self._lowered.clear()
 
     async def sweep(self) -> None:
-        """Every node. Where a round cannot write all, taking back comes before offering more."""
+        """Where a round cannot write all, taking back comes before offering more."""
         now, cluster = self._mandate.clock(), self._mandate.cluster
         self._lowered = {name: entry for name, entry in self._lowered.items() if now < entry[0]}
         self._retry_at = {name: time for name, time in self._retry_at.items() if now < time}
+        if not self._turns or len(cluster.nodes) <= _NODES_A_ROUND:
+            self._turns = list(cluster.nodes)
+        batch, self._changed = self._changed.union(self._turns[:_NODES_A_ROUND]), set()
+        del self._turns[:_NODES_A_ROUND]
         due = []
-        for count, name in enumerate(list(cluster.nodes), 1):
+        for count, name in enumerate(batch, 1):
             if write := self._plan_from_watch(name):
                 due.append((not write.lowers, name))
             if count % _SLICE == 0:
                 await asyncio.sleep(0)
+        self._changed.update(name for _, name in due)  # until a round finds them as they should be
         for _, name in sorted(due)[:_WRITES_A_ROUND]:
             await self.publish(name)
             await asyncio.sleep(0)
@@ -68,6 +78,16 @@ class Publisher:
             write = await self._write(write)
         if write is not None and write.lowers:
             self._lowered[name] = mandate.clock() + mandate.settings().rise_after, write.result
+
+    def _node_changed(self, name: str) -> None:
+        if name in self._mandate.cluster.nodes:
+            self._changed.add(name)
+        else:
+            self._changed.discard(name)
+
+    def _pod_changed(self, before: ClusterPod | None, after: ClusterPod | None) -> None:
+        if (before is None or after is None) and (pod := before or after):
+            self._node_changed(pod.node or "")
 
     async def _write(self, planned: _Write) -> _Write | None:
         node, write = planned.action.node, planned
