@@ -24,6 +24,7 @@ _OPTIONS = [
     "--mysqlx=OFF",
     "--secure-file-priv=NULL",
 ]
+_QUICK = ["--skip-log-bin", "--innodb-flush-log-at-trx-commit=0", "--innodb-doublewrite=OFF"]
 
 
 @functools.cache
@@ -47,7 +48,9 @@ def _template():
     script = Path(folder.name, "user.sql")
     script.write_text(f"CREATE USER elbowroom IDENTIFIED BY '{PASSWORD}';\nGRANT ALL ON `elbowroom%`.* TO elbowroom;\n")
     places = [f"--datadir={folder.name}/data", f"--init-file={script}"]
-    subprocess.run([tool("mysqld"), *_OPTIONS, *places, "--initialize-insecure"], check=True, capture_output=True)
+    subprocess.run(
+        [tool("mysqld"), *_OPTIONS, *places, *_QUICK, "--initialize-insecure"], check=True, capture_output=True
+    )
     Path(folder.name, "data", "auto.cnf").unlink()  # the server's UUID
     return folder
 
@@ -151,8 +154,7 @@ def replication_group(size=3):
 @pytest.fixture(scope="session")
 def shared_mysql():
     """Never crashed, and so excused from waiting for the disk."""
-    quick = ["--skip-log-bin", "--innodb-flush-log-at-trx-commit=0", "--innodb-doublewrite=OFF"]
-    with MysqlServer(*quick, "--performance-schema=OFF", "--innodb-file-per-table=OFF") as server:
+    with MysqlServer(*_QUICK, "--performance-schema=OFF", "--innodb-file-per-table=OFF") as server:
         yield server
 
 

@@ -44,6 +44,7 @@ async def test_what_waiting_cannot_mend_is_not_called_an_outage(open_store, mysq
     for url, remedy in [
         (mysql_url.replace(PASSWORD, PASSWORD + "x"), "Access denied.*check the user"),
         (mysql_url + "_absent", "Unknown database.*CREATE DATABASE"),
+        (f"mysql://me:{PASSWORD}@{'x' * 64}/db", "check the host and the port"),
         (f"sqlite:///{tmp_path}/absent/a.db", "folder exists"),
         (f"sqlite:///{tmp_path}/text", "not a database"),
     ]:
@@ -53,6 +54,17 @@ async def test_what_waiting_cannot_mend_is_not_called_an_outage(open_store, mysq
         assert not isinstance(raised.value, StoreUnavailableError)
         assert PASSWORD not in str(raised.value)
         assert store.errors == 1
+
+
+@pytest.mark.parametrize("greeting", [b"", b"SSH-2.0-Test\r\n", b"\x05\x00\x00\x00\x0b\x08\x05\x1a\x00"])
+async def test_a_port_that_speaks_something_else_is_one_line(open_store, greeting):
+    def greet(_, writer):
+        writer.write(greeting)
+        writer.close()
+
+    async with await asyncio.start_server(greet, "127.0.0.1", 0) as server:
+        with pytest.raises(ElbowroomError, match=r"^cannot use the database [^\n]*; check [^\n]*$"):
+            await open_store(f"mysql://me@127.0.0.1:{server.sockets[0].getsockname()[1]}/db").upgrade()
 
 
 async def test_the_password_file_is_read_anew_for_each_connection(open_store, shared_mysql, mysql_url, tmp_path):

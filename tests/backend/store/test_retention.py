@@ -4,7 +4,9 @@ import random
 from collections import defaultdict
 from types import SimpleNamespace
 
+import msgspec
 import pytest
+import yaml
 from pytest import approx
 
 from elbowroom.backend.readings import PodReading
@@ -14,6 +16,7 @@ from elbowroom.backend.upkeep.retention import Retention
 from tests.support.mysql import sql
 from tests.support.processes import wait_for
 from tests.support.store import DAY, HOUR, NOW, sample, source
+from tests.support.tools import ROOT
 
 
 class Keeper(Retention):
@@ -226,6 +229,11 @@ async def test_writers_lose_and_double_nothing_while_two_leaders_expire_a_large_
     assert sql(database_url, totals.format("samples_5m")) == [(len(old) + 2 * n,) for n in sent]
     assert sql(database_url, totals.format("socket_samples_5m")) == [(2 * (len(old) + 2 * n),) for n in sent]
     assert count(database_url, "samples") == sum(sent)
+
+
+def test_the_manual_shows_the_defaults():
+    block = (ROOT / "docs/operations.md").read_text().partition("```yaml")[2].partition("```")[0]
+    assert yaml.safe_load(block) == {"retention": msgspec.structs.asdict(RetentionSettings())}
 
 
 @pytest.mark.parametrize("fields", [{"samples_hours": 0}, {"rollups_days": math.nan}, {"samples_hours": 24 * 31}])

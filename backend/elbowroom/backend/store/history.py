@@ -15,6 +15,7 @@ from elbowroom.backend.store.hints import BY_OBSERVATION, using
 from elbowroom.backend.store.schema import ROLLUP_SECONDS, samples, samples_5m, socket_samples, socket_samples_5m
 from elbowroom.backend.store.summary import Query
 
+_LONGEST_STEP = 3650 * 86400
 _WIDTH = len(SIGNALS) + 1  # a reading's columns: its numbers and the source of its traffic
 
 
@@ -32,7 +33,7 @@ def read(connection: Connection, system_id: int, start: float, end: float, step:
 
     The step is rounded up to whole seconds, and to whole roll-ups if it is that long or raw samples have expired.
     """
-    seconds = max(1, math.ceil(step))
+    seconds = math.ceil(min(max(1, step), _LONGEST_STEP))
     sealed = select(samples_5m.c.time).where(samples_5m.c.system_id == system_id, samples_5m.c.sealed)
     sealed = sealed.where(samples_5m.c.time > start - ROLLUP_SECONDS, samples_5m.c.time < end)
     if seconds >= ROLLUP_SECONDS or connection.scalar(using(sealed.limit(1), samples_5m="PRIMARY")) is not None:

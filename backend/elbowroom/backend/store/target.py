@@ -2,6 +2,7 @@
 
 import sqlite3
 import ssl
+import struct
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -111,7 +112,11 @@ class _Mysql:
             "write_timeout": timeout,
             "client_flag": CLIENT.FOUND_ROWS,  # an UPDATE counts the rows that it matched, as on SQLite
         }
-        connection = pymysql.connect(charset="utf8mb4", conv=converters, **options, **self._tls())
+        try:
+            connection = pymysql.connect(charset="utf8mb4", conv=converters, **options, **self._tls())
+        except (ValueError, LookupError, struct.error) as error:  # an impossible host name, or another protocol
+            cause = f"cannot use the database {self.description}: no MySQL server is there ({type(error).__name__})"
+            raise ElbowroomError(f"{cause}; check the host and the port") from None
         try:
             with connection.cursor() as cursor:
                 cursor.execute("SELECT VERSION()")
