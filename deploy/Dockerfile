@@ -38,8 +38,9 @@ COPY proto proto
 COPY agent agent
 COPY backend backend
 RUN /opt/pip/bin/pip wheel --no-cache-dir --no-deps --no-build-isolation --wheel-dir wheel . \
- && /opt/pip/bin/pip --python /opt/elbowroom/bin/python install --no-cache-dir --no-compile --no-deps wheel/*.whl \
- && python3 -m compileall -q --invalidation-mode unchecked-hash /opt/elbowroom/lib/python3*/site-packages/elbowroom
+ && /opt/pip/bin/pip --python /opt/elbowroom/bin/python install --no-cache-dir --no-compile --no-deps \
+      --root /app wheel/*.whl \
+ && python3 -m compileall -q --invalidation-mode unchecked-hash -s /app -p / /app/opt/elbowroom/lib
 
 FROM python
 ARG DEBIAN_FRONTEND=noninteractive
@@ -48,7 +49,8 @@ COPY --from=dependencies /opt/perf-packages /opt/perf-packages
 RUN apt-get update \
  && xargs apt-get install -y --no-install-recommends < /opt/perf-packages \
  && apt-get clean && rm -rf /var/lib/apt/lists/* /etc/machine-id /var/lib/dbus/machine-id
-COPY --from=build /opt/elbowroom /opt/elbowroom
+COPY --from=dependencies /opt/elbowroom /opt/elbowroom
+COPY --from=build /app/opt/elbowroom /opt/elbowroom
 ENV PATH=/opt/elbowroom/bin:/usr/sbin:/usr/bin:/sbin:/bin
 USER 65532:65532
 RUN python -c 'import perf' && elbowroom --version

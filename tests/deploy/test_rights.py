@@ -1,0 +1,74 @@
+"""The backend and the cleanup as the chart's own accounts: every right is enough, and every right is used."""
+
+import functools
+
+import yaml
+
+from tests.deploy.chart import apply, render, rights
+from tests.support.backend import GIB, Reporter
+from tests.support.processes import run_cli, wait_for
+
+QUICK = {
+    "oversubscription": {"step": 0.5, "warm_up": 0, "pressure_after": 0.5},
+    "controller": {"period": 0.2, "rise_after": 0, "cooldown": 0, "steer_after": 0, "steer_share": 0.5},
+}
+CALM = {"cpu_used": 2, "memory_used": 8 * GIB, "pods": []}
+
+
+def account(kube, objects, name):
+    """A kubeconfig of the account, with its roles in force, and the rights that they grant."""
+    kinds = ("ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding")
+    access = [objects[f"{kind}/{name}"] for kind in kinds if f"{kind}/{name}" in objects]
+    token = kube.token_for("elbowroom", name)
+    apply(kube, access)
+    for rule in (role["rules"][0] for role in access if "rules" in role):
+        asked = {"group": rule["apiGroups"][0], "resource": rule["resources"][0], "verb": rule["verbs"][0]}
+        spec = {
+            "user": f"system:serviceaccount:elbowroom:{name}",
+            "resourceAttributes": asked | {"namespace": "elbowroom"},
+        }
+        review = functools.partial(kube.post, "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": spec})
+        wait_for(lambda review=review: review()["status"]["allowed"], "the role to take effect")
+    return kube.kubeconfig_for(token), set().union(*(rights(role) for role in access if "rules" in role))
+
+
+def calls(kube, name, refused):
+    events = kube.audit(f"system:serviceaccount:elbowroom:{name}")
+    return {
+        f"{event['verb']} {'/'.join(filter(None, map(event['objectRef'].get, ('resource', 'subresource'))))}"
+        for event in events
+        if (event["responseStatus"]["code"] == 403) == refused
+    }
+
+
+def test_the_backend_and_the_cleanup_need_exactly_their_roles(cluster, start_backend):
+    objects = render({"controller": {"publish": "on", "evict": "on", "steer": "on"}, "settings": QUICK})
+    kubeconfig, granted = account(cluster, objects, "elbowroom-backend")
+    cluster.add_node("lender", labels={"elbowroom.io/oversubscription": "true"})
+    for name in ("busy", "calm-1", "calm-2"):
+        cluster.add_node(name)
+    settings = yaml.safe_load(objects["ConfigMap/elbowroom-backend"]["data"]["settings.yaml"])
+    backend = start_backend("--kubeconfig", kubeconfig, "--lease", "elbowroom/elbowroom-backend", settings=settings)
+
+    def taints(name):
+        return {taint["key"] for taint in cluster.node(name)["spec"].get("taints", [])}
+
+    nodes = {"lender": CALM, "calm-1": CALM, "calm-2": CALM, "busy": CALM | {"cpu_used": 16, "cpu_pressure": 0.9}}
+    with Reporter(backend, nodes, interval=0.2):
+        wait_for(lambda: "elbowroom.io/memory" in cluster.node("lender")["status"]["allocatable"], "an offer")
+        wait_for(lambda: "elbowroom.io/contended" in taints("busy"), "steering")
+        pod = cluster.add_pod("borrower", running=True, node="lender", requests={"elbowroom.io/memory": GIB})
+        borrowed = {"uid": pod["metadata"]["uid"], "cpu_used": 1, "memory_used": 55 * GIB}
+        nodes["lender"] = CALM | {"memory_used": 63 * GIB, "pods": [borrowed]}
+        wait_for(lambda: "deletionTimestamp" in cluster.pod("borrower")["metadata"], "the eviction")
+        # Only a projected token makes it ask for a review, and the test on a real kubelet brings one.
+        granted.remove("create tokenreviews")
+        wait_for(lambda: calls(cluster, "elbowroom-backend", refused=False) == granted, f"the use of {granted}")
+    assert backend.process.terminate() == 0
+    assert calls(cluster, "elbowroom-backend", refused=True) == set()
+
+    kubeconfig, granted = account(cluster, objects, "elbowroom-cleanup")
+    assert "borrower" in run_cli("cleanup", "--kubeconfig", kubeconfig).stdout
+    assert "elbowroom.io/memory" not in cluster.node("lender")["status"]["allocatable"]
+    assert taints("busy") == taints("lender") == set()
+    wait_for(lambda: calls(cluster, "elbowroom-cleanup", refused=False) == granted, f"the use of {granted}")

@@ -1,0 +1,249 @@
+"""The manual's steps on a real kubelet. The tests share one cluster and run in order, as an operator's steps do."""
+
+import datetime
+import functools
+import json
+import shutil
+import time
+
+import pytest
+import yaml
+
+from tests.deploy.chart import CHART, documented_values
+from tests.node.cluster import NODE
+from tests.node.images import ELBOWROOM, MYSQL, SCHEDULER, Builder
+from tests.node.node import Node, assert_confined
+from tests.support.manifests import merged, node_manifest, pod_manifest
+from tests.support.tools import ROOT
+
+pytestmark = pytest.mark.timeout(1800)
+
+MIB = 2**20
+ROOM = 2048 * MIB  # between what the machine uses and its watermark
+COUNT_WITH_PERF = """
+import os, perf, struct, time
+cpus, threads = perf.cpu_map("0"), perf.thread_map(-1)
+event = perf.evsel(type=perf.TYPE_SOFTWARE, config=perf.COUNT_SW_CPU_CLOCK, read_format=3, sample_freq=0)
+event.open(cpus=cpus, threads=threads)
+time.sleep(0.1)
+descriptor = next(n for n in range(3, 20) if "perf_event" in os.readlink(f"/proc/self/fd/{n}"))
+print(struct.unpack("QQQ", os.read(descriptor, 24))[0])
+"""
+QUERY = """
+import json, pymysql, sys
+password = open("/etc/elbowroom/database/password").read() if sys.argv[1] == "elbowroom" else ""
+cursor = pymysql.connect(host="elbowroom-mysql", user=sys.argv[1], password=password, database="elbowroom").cursor()
+cursor.execute(sys.argv[2])
+print(json.dumps(cursor.fetchall(), default=str))
+"""
+
+
+def image(name):
+    repository, _, tag = name.partition(":")
+    return {"image": {"repository": repository, "tag": tag}}
+
+
+IMAGES = image(ELBOWROOM) | {"mysql": image(MYSQL), "scheduler": image(SCHEDULER)}
+
+
+def install(node, *values):
+    chosen = yaml.safe_dump(functools.reduce(merged, values, IMAGES))
+    node.helm("upgrade", "--install", "elbowroom", CHART, "--create-namespace", "--values=-", "--wait", input=chosen)
+
+
+def query(node, statement, user="elbowroom"):
+    return json.loads(node.backend("python", "-c", QUERY, user, statement))
+
+
+def fresh(node):
+    return node.until(lambda: [row for row in node.ask("nodes") if row["state"] == "fresh"], "a fresh node")
+
+
+def start_pod(node, name, program, resources, **spec):
+    container = {"name": "app", "image": ELBOWROOM, "command": ["python", "-c", program], "resources": resources}
+    spec |= {"containers": [container], "terminationGracePeriodSeconds": 1}
+    node.apply(pod_manifest(name, namespace="elbowroom", spec=spec))
+
+
+def phase(node, name):
+    return (node.get("pod", name) or {}).get("status", {}).get("phase")
+
+
+def ours_on_the_node(node):
+    found = node.get("node", NODE)
+    keys = [*found["metadata"].get("annotations", {}), *found["status"]["capacity"], *found["status"]["allocatable"]]
+    keys += [taint["key"] for taint in found["spec"].get("taints", [])]
+    return {key for key in keys if key.startswith("elbowroom.io/")}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("node")
+    try:
+        Builder(folder).build_all()
+        with Node(folder) as node:
+            node.add_volume("20Gi")
+            install(node)
+            yield node
+    finally:
+        for bulky in ("images", "volume", "cluster/etcd"):
+            shutil.rmtree(folder / bulky, ignore_errors=True)
+
+
+@pytest.fixture
+def node(cluster, request):
+    failures = request.session.testsfailed
+    yield cluster
+    if request.session.testsfailed > failures:
+        print(cluster.describe())
+
+
+def test_the_agent_reports_under_the_uuid_that_kubelet_does(node):
+    uuid = node.get("node", NODE)["status"]["nodeInfo"]["systemUUID"].lower()
+    assert [(row["node"], row["system_uuid"]) for row in fresh(node)] == [(NODE, uuid)]
+    stored = f"SELECT samples.time FROM samples JOIN systems ON id = system_id WHERE uuid = '{uuid}'"
+    node.until(lambda: query(node, "SHOW TABLES LIKE 'samples'") and query(node, stored), "a stored sample")
+    assert node.metric('elbowroom_token_reviews_total{result="accepted"}') >= 1
+    pods = node.get("pods")["items"]
+    assert [status["restartCount"] for pod in pods for status in pod["status"]["containerStatuses"]] == [0, 0, 0]
+
+
+def test_nobody_is_let_in_without_tls_a_token_or_a_password(node):
+    with pytest.raises(AssertionError, match="cannot reach the backend"):
+        node.agent("elbowroom", "nodes", "--backend=elbowroom.elbowroom.svc:9740")
+    with pytest.raises(AssertionError, match="refused the call"):
+        node.agent("elbowroom", "nodes", "--backend=elbowroom.elbowroom.svc:9740", "--ca-file=/etc/elbowroom/ca.crt")
+    with pytest.raises(AssertionError, match="Access denied"):
+        query(node, "SELECT 1", user="root")
+
+
+def test_python_perf_counts_with_the_agents_one_capability(node):
+    assert_confined(node.agent("cat", "/proc/1/status"))
+    assert int(node.agent("python", "-c", COUNT_WITH_PERF)) > 0
+    assert json.loads(node.agent("elbowroom", "doctor", "--perf-binding=python-perf", "--json"))["reading"]["cpu_used"]
+
+
+def test_the_image_has_pinned_packages_with_bytecode_and_no_build_tools(node):
+    assert node.backend("id", "-u") == "65532\n"
+    assert node.backend("sh", "-c", "for p in pip pip3 cc gcc make perf; do command -v $p; done; true") == ""
+    files = node.backend("find", "/opt/elbowroom/lib", "-name", "*.py", "-o", "-name", "*.pyc").split()
+    assert sum(name.endswith(".py") for name in files) == sum(name.endswith(".pyc") for name in files) > 1000
+    listing = "import importlib.metadata as m; [print(f'{d.name}=={d.version}') for d in m.distributions()]"
+    installed, pinned = (
+        set(text.lower().replace("_", "-").split())
+        for text in (node.backend("python", "-c", listing), (ROOT / "constraints.txt").read_text())
+    )
+    assert [name.partition("==")[0] for name in installed - pinned] == ["elbowroom"]
+
+
+def test_a_pods_cpu_and_memory_agree_with_kubelets(node):
+    # Held to its limit, it uses the same in any window, so the two need not measure the same one.
+    limits = {"cpu": "200m", "memory": "256Mi"}
+    start_pod(node, "steady", f"held = b'x' * {100 * MIB}\nwhile True: pass", {"limits": limits})
+
+    def agree():
+        summary = json.loads(node.kubectl("get", "--raw", f"/api/v1/nodes/{NODE}/proxy/stats/summary"))
+        theirs = next((pod for pod in summary["pods"] if pod["podRef"]["name"] == "steady"), {})
+        cpu, memory = (
+            theirs.get("cpu", {}).get("usageNanoCores", 0) / 1e9,
+            theirs.get("memory", {}).get("workingSetBytes", 0),
+        )
+        ours = [(pod["cpu_used"], pod["memory_used"]) for pod in node.ask("pods") if pod["name"] == "steady"]
+        print(f"kubelet: {cpu, memory}, elbowroom: {ours}")
+        return cpu > 0.1 and memory > 100 * MIB and ours == [pytest.approx((cpu, memory), rel=0.1)]
+
+    node.until(agree, "kubelet and the agent to agree")
+    node.kubectl("delete", "pod", "steady", "--wait=false")
+
+
+def test_with_no_backend_the_agent_is_healthy_and_its_spool_outlives_its_pod(node):
+    def replace_agent():
+        node.kubectl("delete", "pods", "--selector=app.kubernetes.io/component=agent")
+        node.kubectl("rollout", "status", "daemonset/elbowroom-agent", "--timeout=4m")
+
+    def now():
+        return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M:%S.%f")
+
+    node.kubectl("scale", "deployment/elbowroom-backend", "--replicas=0")
+    node.until(lambda: not node.pods("backend"), "the backend to go")
+    start, spool = now(), node.agent("sh", "-c", "cat /var/lib/elbowroom/* | cksum")
+    node.until(lambda: node.agent("sh", "-c", "cat /var/lib/elbowroom/* | cksum") != spool, "a sample in the spool")
+    end = now()
+    replace_agent()
+    node.kubectl("scale", "deployment/elbowroom-backend", "--replicas=1")
+    node.kubectl("rollout", "status", "deployment/elbowroom-backend", "--timeout=4m")
+    unsent = f"SELECT time FROM samples WHERE time BETWEEN '{start}' AND '{end}'"
+    node.until(lambda: query(node, unsent), "what the old pod could not send")
+
+
+def test_an_upgrade_brings_a_second_scheduler_that_asks_the_extender(node):
+    manual = documented_values()
+    used = fresh(node)[0]["reading"]
+    # The machine is shared and its CPUs may be busy, so it is memory that is lent, with a watermark just above its use.
+    watermark = (used["memory_used"] + ROOM) / used["memory_capacity"]
+    lending = {"step": 2, "warm_up": 0, "pressure_after": 3, "stall_from": 1, "stall_until": 1, "cpu_watermark": 1}
+    lending |= {"memory_watermark": watermark, "recovery_margin": 0.02, "risk": 0.1}
+    quick = {"settings": {"oversubscription": lending, "controller": {"period": 1, "rise_after": 0}}}
+    steps = (manual[name] for name in ("shadow", "second scheduler", "lending", "replicas"))
+    install(node, *steps, quick, {"tls": {"http": True}})
+    node.until(lambda: len(node.pods("backend")) == 2, "the old backend to go")
+
+    # A scheduler that has one node to choose from asks nobody. The other here has no kubelet.
+    node.apply(node_manifest("other", labels={"kubernetes.io/os": "none"}))
+    node.kubectl(
+        "apply",
+        "--filename=-",
+        input=yaml.safe_dump(pod_manifest("asked", namespace="elbowroom", spec={"schedulerName": "elbowroom"})),
+    )
+    node.until(lambda: node.get("pod", "asked")["spec"].get("nodeName"), "the pod to be bound")
+    assert node.metric('elbowroom_extender_request_duration_seconds_count{verb="prioritize"}', "https") == 1
+    node.kubectl("delete", "pod/asked", "node/other", "--force")
+
+
+def test_a_borrower_runs_on_the_offer_and_is_evicted_when_the_memory_is_needed(node):
+    start_pod(node, "protected", "import signal; signal.pause()", {})
+    grow = "import signal, time\nsignal.signal(signal.SIGUSR1, lambda *_: None)\nsignal.pause()\n"
+    grow += f"held = b'x' * {2 * ROOM}\ntime.sleep(3600)"
+    start_pod(node, "borrower", grow, {"limits": {"elbowroom.io/memory": "64Mi"}}, schedulerName="elbowroom")
+    node.until(lambda: "Insufficient elbowroom.io/memory" in json.dumps(node.get("pod", "borrower")), "it to wait")
+
+    node.kubectl("label", "node", NODE, "elbowroom.io/oversubscription=true")
+    node.until(lambda: phase(node, "borrower") == "Running", "the borrower to run")
+    node.until(lambda: any(pod["borrower"] and pod["memory_used"] for pod in node.ask("pods")), "it to be measured")
+    before = {pod["metadata"]["uid"] for pod in node.get("pods")["items"] if pod["metadata"]["name"] != "borrower"}
+
+    node.kubectl("exec", "borrower", "--", "sh", "-c", "kill -USR1 1")
+    node.until(lambda: phase(node, "borrower") is None, "the eviction")
+    evictions = "SELECT target FROM actions WHERE action = 'evict' AND outcome = 'done'"
+    assert node.until(lambda: query(node, evictions), "its record") == [["elbowroom/borrower"]]
+    assert before == {pod["metadata"]["uid"] for pod in node.get("pods")["items"]}
+    assert not [event for event in node.audit("elbowroom-backend") if event["responseStatus"]["code"] == 403]
+
+
+def test_after_an_uninstall_the_node_holds_nothing_of_ours(node):
+    assert "elbowroom.io/memory" in ours_on_the_node(node)
+    print(node.helm("uninstall", "elbowroom"))
+    assert ours_on_the_node(node) == set()
+    assert node.pods("backend") == []
+    assert "elbowroom" not in node.kubectl("get", "clusterroles,clusterrolebindings,priorityclasses", "--output=name")
+    assert phase(node, "protected") == "Running"
+
+
+def test_the_plain_manifests_take_up_the_kept_database_with_new_secrets(node):
+    started = time.time()
+    deploy = shutil.copytree(ROOT / "deploy", node.folder / "deploy")
+    images = {"elbowroom": ELBOWROOM, "docker.io/library/mysql": MYSQL}
+    component = yaml.safe_load((deploy / "manifests/image/kustomization.yaml").read_text())
+    component["images"] = [
+        {"name": old, "newName": new.partition(":")[0], "newTag": "test"} for old, new in images.items()
+    ]
+    (deploy / "manifests/image/kustomization.yaml").write_text(yaml.safe_dump(component))
+    node.until(lambda: not node.pods("mysql"), "the old MySQL to go")
+
+    node.run(deploy / "make-secrets")
+    node.kubectl("apply", "--kustomize", deploy / "manifests")
+    for workload in ("statefulset/elbowroom-mysql", "deployment/elbowroom-backend"):
+        node.kubectl("rollout", "status", workload, "--timeout=4m")
+    span = "SELECT UNIX_TIMESTAMP(MIN(time)), UNIX_TIMESTAMP(MAX(time)) FROM samples"
+    node.until(lambda: float(query(node, span)[0][1]) > started, "a new sample")
+    assert float(query(node, span)[0][0]) < started
