@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import random
 import signal
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from elbowroom.agent.delivery.spool import Spool
 from elbowroom.agent.delivery.uplink import Uplink
+from elbowroom.agent.footprint import settle
 from elbowroom.agent.health import serve_health
 from elbowroom.agent.host.files import read_text
 from elbowroom.agent.sampler import HostOptions, Sampler
@@ -45,7 +45,7 @@ def run_agent(host: HostOptions, options: AgentOptions, endpoint: Endpoint) -> N
         for reason in identity.passed_over:
             log.warning("%s", reason)
         boot_id = read_text(host.root / _BOOT_ID) or read_text(Path("/", _BOOT_ID)) or str(uuid.uuid4())
-        gc.freeze()
+        settle()
         asyncio.run(_serve(_Sampling(sampler, Uplink(endpoint, spool, sampler.source(), boot_id), options), options))
         log.info("stopped, with %d samples spooled and %d dropped", len(spool), spool.dropped)
 

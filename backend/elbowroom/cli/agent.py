@@ -1,51 +1,20 @@
 """`elbowroom agent`. This process runs on every node, so it imports nothing that prints tables."""
 
 import os
-import socket
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import click
 
-from elbowroom.agent.main import AgentOptions, run_agent
-from elbowroom.agent.pmu.binding import BINDINGS
-from elbowroom.agent.sampler import HostOptions
-from elbowroom.cli.options import FILE, FOLDER, Number, address, bundle, endpoint_options, log_level_option, option
-from elbowroom.v1.endpoint import Endpoint
-from elbowroom.v1.limits import MAX_NAME_LENGTH
+from elbowroom.agent.footprint import without_openssl
 
-
-def _node_name(_context: click.Context, _parameter: click.Parameter, value: str | None) -> str:
-    name = os.environ.get("NODE_NAME") or socket.gethostname().lower() if value is None else value
-    if not (0 < len(name) <= MAX_NAME_LENGTH and name.isprintable() and name == name.strip()):
-        raise click.BadParameter(f"{name[:64]!r} is not 1 to {MAX_NAME_LENGTH} printable characters")
-    return name
-
-
-def _root(_context: click.Context, _parameter: click.Parameter, value: Path) -> Path:
-    if not any(os.path.isdir(value / name) for name in ("proc", "sys")):
-        raise click.BadParameter(f"{value} holds neither proc nor sys; give the folder that the host's are under")
-    return value.absolute()
-
-
-host_options = bundle(
-    "host",
-    HostOptions,
-    node_name=option("--node-name", callback=_node_name, help="The Kubernetes node.  [default: the host name]"),
-    root=option("--root", type=FOLDER, default="/", callback=_root, help="Holds the host's proc, sys and etc."),
-    system_uuid=option("--system-uuid", help="Report under this UUID, not the machine's own."),
-    no_node=option("--no-node", is_flag=True, help="This is a hypervisor, which supplies signals for its guests."),
-    perf_binding=option("--perf-binding", type=click.Choice(BINDINGS), default="auto", help="How counters are opened."),
-    events=option("--events", type=FILE, help="A TOML file that adds to the event catalog, or overrides it."),
-    pod_counters=option("--pod-counters", is_flag=True, help="Count instructions, cycles and misses for each pod."),
-    pod_counter_descriptors=option(
-        "--pod-counter-descriptors",
-        type=click.IntRange(1),
-        default=4096,
-        help="The most file descriptors for --pod-counters. Pods that do not fit take turns.",
-    ),
-)
+with without_openssl():
+    from elbowroom.agent.main import AgentOptions, run_agent
+    from elbowroom.agent.sampler import HostOptions
+    from elbowroom.cli.host_options import host_options
+    from elbowroom.cli.options import FOLDER, Number, address, endpoint_options, log_level_option, option
+    from elbowroom.v1.endpoint import Endpoint
 
 
 @click.command("agent")

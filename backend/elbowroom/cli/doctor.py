@@ -11,7 +11,7 @@ from rich.text import Text
 from elbowroom.agent.host.files import format_cpus
 from elbowroom.agent.sampler import HostOptions, Sampler
 from elbowroom.cli import output
-from elbowroom.cli.agent import host_options
+from elbowroom.cli.host_options import host_options
 from elbowroom.cli.options import json_option
 
 _SECONDS = 1.0

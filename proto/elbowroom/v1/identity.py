@@ -3,7 +3,8 @@
 import re
 import uuid
 
-_NAMESPACE = uuid.uuid5(uuid.NAMESPACE_DNS, "elbowroom.io")
+# uuid5(NAMESPACE_DNS, "elbowroom.io"), written out because hashing would load OpenSSL into every agent.
+_NAMESPACE = uuid.UUID("5ad6d99b-0b41-5417-ae60-31a90a5d3ff8")
 _UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _MACHINE_ID = r"[0-9a-f]{32}"
 # POWER machines are named by a serial in the device tree, such as "IBM,0321AB45C", which kubelet passes on as it is.

@@ -1,0 +1,94 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.cgroups import PodCgroups
+from tests.support.hosts import CLOCK, CPUS, Host, need_perf_events
+from tests.support.processes import ELBOWROOM, cli_json, environment, run_cli
+from tests.support.tools import missing, tool
+
+# Answers perf_event_open with EPERM, as a container runtime's default profile does, and runs its arguments.
+UNDER_SECCOMP = """
+import ctypes, os, struct, sys
+number = {"x86_64": 298, "aarch64": 241}[os.uname().machine]
+rules = [(0x20, 0, 0, 0), (0x15, 0, 1, number), (0x06, 0, 0, 0x00050001), (0x06, 0, 0, 0x7FFF0000)]
+program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+libc, word = ctypes.CDLL(None), ctypes.c_long
+assert libc.prctl(38, word(1), word(0), word(0), word(0)) == 0
+assert libc.prctl(22, word(2), struct.pack("HP", len(rules), ctypes.addressof(program))) == 0
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+
+def doctor(host, *prefix):
+    command = [*prefix, *ELBOWROOM, "doctor", "--root", host.root, "--json"]
+    result = subprocess.run(command, env=environment(), capture_output=True, text=True, check=True)
+    assert result.stderr == ""
+    report = json.loads(result.stdout)
+    return report, {each["quantity"]: each for each in report["capabilities"]}
+
+
+def test_the_json_holds_identity_topology_plan_and_a_reading(tmp_path):
+    need_perf_events()
+    host = Host(tmp_path, cpus=CPUS[:1]).add_core_pmu(l3_misses=CLOCK)
+    with PodCgroups(host) as cgroups:
+        pod = cgroups.add()
+        report, capabilities = doctor(host)
+    assert (report["identity"]["system_uuid"], report["identity"]["source"]) == (host.system_uuid, "dmi")
+    assert (report["topology"]["sockets"], report["topology"]["numa_nodes"]) == (1, None)
+    assert [[event[key] for key in ("quantity", "pmu", "type", "config", "cpus")] for event in report["events"]] == [
+        [quantity, "cpu", 1, 0, CPUS[:1]] for quantity in ("instructions", "cycles", "memory_read", "l3_misses")
+    ]
+    states = [capabilities[quantity]["state"] for quantity in ("cycles", "memory_read", "memory_write")]
+    assert states == ["measured", "estimated", "unavailable"]
+    for reading in (report["reading"], *report["reading"]["sockets"]):
+        assert (reading["ipc"], reading["memory_bytes_per_second"]) == pytest.approx((1, 64e9), rel=0.02)
+        assert (reading["memory_traffic_source"], reading["memory_write_bytes_per_second"]) == ("estimated", None)
+    assert [(each["uid"], each["cpu_used"]) for each in report["reading"]["pods"]] == [(pod.uid, 0)]
+
+
+def test_a_root_with_next_to_nothing_in_it_gets_a_report_with_remedies(tmp_path):
+    (tmp_path / "sys").mkdir()
+    text = run_cli("doctor", "--root", tmp_path, "--node-name", "[red]edge").stdout
+    assert all(words in text for words in ("[red]edge", "from node-name", "unavailable", "mount the host's"))
+
+
+def test_this_machine_is_examined_by_default():
+    report = cli_json("doctor")
+    assert report["topology"]["logical_cpus"] == os.sysconf("SC_NPROCESSORS_ONLN")
+    assert 0 < report["reading"]["memory_used"] < report["reading"]["memory_capacity"]
+
+
+def test_seccomp_is_told_from_a_lack_of_rights(tmp_path):
+    report, capabilities = doctor(Host(tmp_path).add_core_pmu(), sys.executable, "-c", UNDER_SECCOMP)
+    assert capabilities["cycles"]["cause"].startswith("a seccomp filter")
+    assert (len(report["events"]), report["reading"]["ipc"]) == (2, None)
+    assert report["reading"]["cpu_used"] is not None
+
+
+def test_without_capabilities_the_cause_is_named_and_root_only_files_are_passed_over(tmp_path):
+    with open("/proc/sys/kernel/perf_event_paranoid") as file:
+        level = int(file.read())
+    if level <= 0:
+        missing("kernel.perf_event_paranoid lets everyone count, so nothing is refused")
+    host = Host(tmp_path).add_core_pmu()
+    (host.root / "sys/class/dmi/id/product_uuid").chmod(0)
+    dropped = "-perfmon,-sys_admin,-dac_override,-dac_read_search"
+    prefix = [tool("setpriv"), "--bounding-set", dropped] if os.geteuid() == 0 else []
+    report, capabilities = doctor(host, *prefix)
+    assert f"perf_event_paranoid is {level}" in capabilities["cycles"]["cause"]
+    assert "CAP_PERFMON" in capabilities["cycles"]["remedy"]
+    assert report["identity"]["source"] == "node-name"
+    assert "run as root" in report["identity"]["passed_over"][0]
+
+
+def test_a_low_descriptor_limit_is_raised_or_named(tmp_path):
+    need_perf_events()
+    host = Host(tmp_path, cpus=CPUS[:1]).add_core_pmu().add_memory_channels(40)
+    assert doctor(host, tool("prlimit"), "--nofile=64:1024")[1]["memory_total"]["state"] == "measured"
+    report, capabilities = doctor(host, tool("prlimit"), "--nofile=150")
+    assert capabilities["memory_read"]["cause"] == "EMFILE: 210 file descriptors are needed, and the limit is 150"
+    assert report["reading"]["ipc"] is not None
