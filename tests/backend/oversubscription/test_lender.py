@@ -60,6 +60,43 @@ def test_the_offer_follows_protected_use_alone():
         assert rig.offer("a").amounts == (expected, pytest.approx(35.2 * GIB))
 
 
+def test_a_borrower_that_starts_bursts_and_ends_between_pod_readings_never_dents_the_offer():
+    rig = watched(warm_up=0)
+    add_pod(rig, "service")
+    service = {"service": (4, 16)}
+    rig.load("a", pods=service)
+    rig.run(300)
+    expected = rig.offer("a").amounts
+
+    def interval(*cpus, reading):
+        for count, cpu in enumerate(cpus, 1):
+            pods = service | ({"batch": reading} if reading else {}) if count == len(cpus) else None
+            rig.load("a", cpu=4 + cpu, memory=16 + cpu, pods=pods)
+            rig.run(5)
+            assert rig.offer("a").amounts == pytest.approx(expected, rel=0.001)
+
+    add_pod(rig, "batch", started_at=rig.now, requests=Resources(extended=((names.CPU_RESOURCE, 6000),)))
+    interval(3, 6, 6, reading={"memory_used": 6 * GIB})  # a first look gives no rate
+    for _ in range(10):
+        interval(9, 9, 0, reading=(6, 0))
+        interval(0, 0, 9, reading=(3, 9))
+    interval(3, 3, 3, reading=(3, 3))
+    interval(3, 3, 0, reading=None)
+    rig.cluster.remove_pod("batch")
+    interval(0, 0, 0, reading=None)
+    assert rig.offer("a").inputs["history_seconds"] >= 600
+
+
+def test_a_rise_beyond_what_a_new_borrower_asked_for_is_protected_use():
+    rig = watched(**PLAIN)
+    rig.load("a")
+    rig.run(300)
+    add_pod(rig, "batch", started_at=rig.now, requests=Resources(extended=((names.CPU_RESOURCE, 1000),)))
+    rig.load("a", cpu=10, pods={"batch": {"memory_used": 1}})
+    rig.run(60, interval=60)
+    assert rig.offer("a").cpu_millicores == pytest.approx(3800, abs=5)
+
+
 def test_borrowers_whose_use_is_unknown_are_not_learned_as_protected_use():
     rig = watched(warm_up=0)
     add_pod(rig, "batch", evictable=True)

@@ -22,6 +22,7 @@ from elbowroom.backend.oversubscription.outlook import (
 )
 from elbowroom.backend.oversubscription.policies.base import Policy
 from elbowroom.backend.oversubscription.pressure import Pressure
+from elbowroom.backend.oversubscription.protected import ProtectedUse
 from elbowroom.backend.oversubscription.settings import OversubscriptionSettings
 from elbowroom.backend.readings import Reading, Sample
 
@@ -33,12 +34,13 @@ class Unsampled(Protocol):
 
 
 class _Account:
-    __slots__ = ("outlook", "period", "pressure", "stall", "stall_at")
+    __slots__ = ("outlook", "period", "pressure", "protected", "stall", "stall_at")
 
     def __init__(self, outlook: Outlook) -> None:
         self.outlook = outlook
         self.period = Period()
         self.pressure = Pressure()
+        self.protected = ProtectedUse()
         self.stall, self.stall_at = cuts.Stall(), -math.inf
 
 
@@ -93,7 +95,7 @@ class Lender:
             capacity, outlook = capacity_of(system.average), account.outlook
             if not outlook.fits(policy, capacity, now):
                 outlook = Outlook.begin(policy, capacity)
-            stepped = outlook.offers is not None
+            stepped, use = outlook.offers is not None, account.protected.average or use
             tally = _forecast(policy, outlook, now, use, capacity)
             self._cut(tally, system, account, policy, outlook)
             inputs = _inputs(policy, outlook, system.average, use)
@@ -161,14 +163,31 @@ class Lender:
         in_charge = self._leadership.leading or not system.is_live
         if account.pressure.observe(policy, sample, system.average, self.fleet.stale_after) and in_charge:
             self.unsaved.add(system)
-        if use is None or sample.observed_at <= account.outlook.stepped_at or self._in_the_dark(system, reading):
+        if use is None or self._in_the_dark(system, reading):
+            account.protected = ProtectedUse()
             return
-        if not account.outlook.fits(policy, capacity, sample.observed_at):
+        time = sample.observed_at
+        if not account.outlook.fits(policy, capacity, time):
             account.outlook, account.period = Outlook.begin(policy, capacity), Period()
-        period = account.period.add(sample.observed_at, sample.duration, use, policy.terms[0].step)
-        if period is not None and in_charge:
-            account.outlook.step(policy, sample.observed_at, *period)
-            self.unsaved.add(system)
+        measured: tuple[float, Pair] | None
+        if self._has_borrowers(system, reading):
+            measured = account.protected.paired(system, sample, self.fleet.cluster, self.settings().cpu_resource)
+        else:
+            measured = account.protected.plain(system, sample, use)
+        if measured and time > account.outlook.stepped_at:
+            period = account.period.add(time, *measured, policy.terms[0].step)
+            if period is not None and in_charge:
+                account.outlook.step(policy, time, *period)
+                self.unsaved.add(system)
+
+    def _has_borrowers(self, system: System, reading: Reading) -> bool:
+        cluster = self.fleet.cluster
+        if not system.is_live or not cluster.synced:
+            return False
+        if reading.cpu_borrowed or reading.memory_borrowed:
+            return True
+        unsampled = self._placements.unsampled(system.name)
+        return bool(unsampled) and any(cluster.is_borrower(pod) for pod, _ in unsampled)
 
     def _in_the_dark(self, system: System, reading: Reading) -> bool:
         """Whether learning from this sample could take borrowers for protected pods, or pick the wrong policy."""

@@ -126,9 +126,9 @@ async def test_pods_that_are_leaving_anyway_spare_the_borrowers(kube, rig):
     assert "borrower" in evicted(kube)
 
 
-async def test_page_cache_and_short_spikes_evict_nobody(kube, rig):
+async def test_short_spikes_and_use_just_under_the_watermark_evict_nobody(kube, rig):
     pods = borrowers(rig, borrower=3)
-    for memory, seconds in [(20, 300), (63, 50), (20, 60), (63, 50), (50, 600)]:  # used leaves the cache out
+    for memory, seconds in [(20, 300), (63, 50), (20, 60), (63, 50), (50, 600)]:
         rig.load("a", memory=memory, pods=pods)
         await rig.act(after=seconds)
     assert not await rig.actions("taint")
