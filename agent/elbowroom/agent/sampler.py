@@ -148,7 +148,12 @@ class Sampler:
         found = [*counter_capabilities(self.counters, self._rights), self._pressure.capability()]
         if self._pods is None:
             return found
-        off = Capability("pod_counters", "unavailable", "they are off by default", "pass --pod-counters")
+        off = Capability(
+            "pod_counters",
+            "unavailable",
+            "they are off by default",
+            "pass --pod-counters (chart: agent.podCounters=true)",
+        )
         return [*found, self._pods.capability, self._pod_counters.capability() if self._pod_counters else off]
 
 

@@ -108,6 +108,25 @@ def test_every_sample_in_a_damaged_spool_is_either_whole_or_counted(folder, open
     assert contents(open_spool(after_a_crash(folder))) == kept
 
 
+def test_samples_lost_with_the_log_are_counted_though_older_ones_come_back(folder, open_spool):
+    fill(Spool(folder, 8 * MIB), range(50), 100).close()
+    spool = open_spool(folder)
+    spool.forget(range(1, 51))
+    fill(spool, range(50, 70), 100)
+    crashed = after_a_crash(folder)
+    (crashed / "spool.db-wal").write_bytes(b"junk" * 100)
+    restarted = open_spool(crashed)
+    assert (contents(restarted, 100), restarted.dropped) == (list(range(50)), 20)
+
+
+def test_a_spool_that_was_emptied_reports_no_loss(folder, open_spool):
+    spool = fill(Spool(folder, 8 * MIB), range(5))
+    spool.forget([4, 5])
+    spool.close()
+    restarted = open_spool(folder)
+    assert (contents(restarted), restarted.dropped) == ([0, 1, 2], 0)
+
+
 def test_damage_under_a_running_agent_is_mended(folder, open_spool):
     fill(Spool(folder, 8 * MIB), range(1000)).close()
     spool = open_spool(folder)

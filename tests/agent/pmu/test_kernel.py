@@ -8,7 +8,6 @@ import psutil
 import pytest
 
 from elbowroom.agent.descriptors import Budget
-from elbowroom.agent.host.files import format_cpus
 from elbowroom.agent.host.topology import read_topology
 from elbowroom.agent.pmu.plan import Event
 from elbowroom.agent.pmu.python_perf import PythonPerfBinding, load_module
@@ -126,7 +125,7 @@ def test_instructions_and_cycles_agree_with_perf_stat(tmp_path, spawn, pmu):
         sample_after(sampler)
         chosen = [word for event in (*set(events), "duration_time") for word in ("-e", event)]
         seconds = "3" if pmu == "hardware" else "1"
-        command = [tool("perf"), "stat", "-x,", "-C", format_cpus(online), *chosen, "sleep", seconds]
+        command = [tool("perf"), "stat", "-x,", "-a", *chosen, "sleep", seconds]
         lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
         machine = sampler.sample().machine
     finally:

@@ -1,4 +1,4 @@
-"""Two counts kept beside the spool, so that samples lost with a ruined spool can still be counted. Also its lock."""
+"""A few counts kept beside the spool, so that samples lost with a ruined spool can still be counted. Also its lock."""
 
 import contextlib
 import fcntl
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from elbowroom.v1.errors import ElbowroomError
 
-_COUNTS = struct.Struct("<QQ")
+_COUNTS = struct.Struct("<QQQ")
 
 
 class Ledger:
@@ -27,17 +27,17 @@ class Ledger:
             os.close(self._fd)
             raise ElbowroomError(f"another agent is using {path.parent}; stop it, or set --state-dir") from error
 
-    def read(self) -> tuple[int, int]:
-        """The samples that the spool held at the least, and those dropped so far."""
+    def read(self) -> tuple[int, int, int]:
+        """How many samples the spool held at the least, the newest one's sequence, and how many were dropped."""
         data = os.pread(self._fd, _COUNTS.size + 4, 0)
         counts, checksum = data[: _COUNTS.size], data[_COUNTS.size :]
         if len(checksum) < 4 or zlib.crc32(counts) != int.from_bytes(checksum):
-            return 0, 0
-        held, dropped = _COUNTS.unpack(counts)
-        return held, dropped
+            return 0, 0, 0
+        held, newest, dropped = _COUNTS.unpack(counts)
+        return held, newest, dropped
 
-    def write(self, held: int, dropped: int) -> None:
-        counts = _COUNTS.pack(held, dropped)
+    def write(self, held: int, newest: int, dropped: int) -> None:
+        counts = _COUNTS.pack(held, newest, dropped)
         with contextlib.suppress(OSError):  # the spool reports a failing disk
             os.pwrite(self._fd, counts + zlib.crc32(counts).to_bytes(4), 0)
 

@@ -65,10 +65,14 @@ class RecordFile:
         """The number of records and the highest sequence, after a check of the whole file."""
         if self._db.execute("PRAGMA quick_check(1)").fetchone() != (b"ok",):
             raise sqlite3.DatabaseError("it fails SQLite's integrity check")
-        count, last = self._db.execute("SELECT count(record), coalesce(max(sequence), 0) FROM samples").fetchone()
+        count, last = self._db.execute("SELECT count(record) FROM samples").fetchone()[0], self.newest()
         if not 0 <= last < 2**62:
             raise sqlite3.DatabaseError("it holds an impossible sequence number")
         return count, last
+
+    def newest(self) -> int:
+        sequence: int = self._db.execute("SELECT coalesce(max(sequence), 0) FROM samples").fetchone()[0]
+        return sequence
 
     def size(self) -> int:
         pages, free = (self._db.execute(f"PRAGMA {name}_count").fetchone()[0] for name in ("page", "freelist"))

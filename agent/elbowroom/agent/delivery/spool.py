@@ -28,11 +28,11 @@ class Spool:
         self._path, self._ledger = folder / "spool.db", Ledger(folder / "spool.count")
         self._log_bytes = min(most_bytes // 8, _LARGEST_LOG)
         self._most_bytes = most_bytes - 2 * self._log_bytes  # the log passes its mark by one commit
-        self._held, self.dropped = self._ledger.read()  # held: in the file
+        self._held, self._newest, self.dropped = self._ledger.read()  # the first two: in the file
         self._file: RecordFile | None = None
         self._unwritten: dict[int, Record] = {}
         self._forgotten: set[int] = set()  # deleted with the next write: a crash before it only costs a resend
-        self._next = 1
+        self._next = self._newest + 1
         self._trouble = ""
         self._dropping = False
         self._write()
@@ -115,7 +115,7 @@ class Spool:
 
     def _record_counts(self) -> None:
         # What is only in memory would die with the process, and the next one must count it.
-        self._ledger.write(self._held, self.dropped + len(self._unwritten))
+        self._ledger.write(self._held, self._newest, self.dropped + len(self._unwritten))
 
     def _open(self) -> RecordFile:
         self._file = file = RecordFile(self._path, self._log_bytes)
@@ -126,11 +126,11 @@ class Spool:
                 file.close()
                 self._file = None
             raise
-        if count < self._held - len(self._forgotten):
-            lost = self._held - len(self._forgotten) - count
+        # With its log lost, the file falls back to an older state, whose acknowledged rows can make up the count.
+        if (lost := max(self._held - count, min(self._held, self._newest - last))) > 0:
             log.warning("dropped %d samples that are missing from the spool", lost)
             self.dropped += lost
-        self._held, self._next = count, max(self._next, last + 1)
+        self._held, self._newest, self._next = count, last, max(self._next, last + 1)
         return file
 
     def _commit(self, file: RecordFile) -> None:
@@ -142,12 +142,13 @@ class Spool:
             held, dropped = held - 1, dropped + 1
         if dropped or held < self._held:
             # Whether or not the commit below happens, the file holds this many.
-            self._ledger.write(max(kept - dropped, 0), self.dropped + dropped)
+            self._ledger.write(max(kept - dropped, 0), 0, self.dropped + dropped)
+        newest = max(self._unwritten) if self._unwritten else file.newest()
         file.commit()
         if dropped and not self._dropping:
             log.warning("the spool is full, so the oldest samples are being dropped; --spool-bytes sets its size")
         self._dropping = bool(dropped) or (self._dropping and held > 1)
-        self._held, self.dropped = held, self.dropped + dropped
+        self._held, self._newest, self.dropped = held, newest, self.dropped + dropped
         self._unwritten.clear()
         self._forgotten.clear()
         self._record_counts()
@@ -180,7 +181,7 @@ class Spool:
         remove_files(self._path)
         with contextlib.suppress(OSError):
             draft.replace(self._path)
-        self._held = max(self._held - len(self._forgotten), 0)
+        self._held, self._newest = max(self._held - len(self._forgotten), 0), 0
         self._forgotten.clear()
 
 

@@ -154,6 +154,8 @@ def _describe(error: grpc.aio.AioRpcError) -> str:
     details = " ".join((error.details() or error.code().name).split())
     if error.code() in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
         return f"{details}; check --token-file and --node-name"
+    if "Internal error from Core" in details:  # a write failed first, and grpc.aio then hides the real status
+        return "the connection was lost"
     if error.code() is not grpc.StatusCode.UNAVAILABLE:
         return details
     if "Connection refused" in details:

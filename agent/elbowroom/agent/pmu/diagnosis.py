@@ -92,7 +92,7 @@ def _refusal(rights: Rights, number: int) -> Diagnosis:
     if level is not None and level > 2 and not rights.sys_admin:
         return Diagnosis(
             f"{setting}, at which Debian and Ubuntu kernels demand CAP_SYS_ADMIN",
-            "set the sysctl to 2 and grant CAP_PERFMON, or grant CAP_SYS_ADMIN",
+            "set the sysctl to 2 and grant CAP_PERFMON, or grant CAP_SYS_ADMIN (chart: agent.capability=SYS_ADMIN)",
         )
     if (level is None or level > 0) and not (rights.perfmon or rights.sys_admin):
         return Diagnosis(
