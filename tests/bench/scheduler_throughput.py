@@ -19,7 +19,7 @@ from tests.support.kubernetes import ControlPlane
 from tests.support.processes import Processes, wait_for
 from tests.support.scoring import scheduler_config
 
-NODES, PODS, ROUNDS, TARGET = 500, 1000, 5, 0.9
+NODES, PODS, ROUNDS, TARGET = 500, 600, 6, 0.9
 _ONE_UNBOUND = "/api/v1/pods?fieldSelector=spec.nodeName%3D&limit=1"
 _CALLS = 'elbowroom_extender_request_duration_seconds_count{verb="prioritize"}'
 

@@ -62,7 +62,7 @@ def describe_bandwidth(inputs: Inputs) -> str:
     elif inputs.bus.estimated[0]:
         used = "estimated"
     elif inputs.bus.worst_traffic[0] > 1.005 * inputs.bus.traffic[0]:
-        used = f"if every socket were as busy as the worst ({inputs.bus.traffic[0] / 1e9:.2f} measured)"
+        used = f"if every socket were as busy as the worst ({inputs.bus.traffic[0] / 1e9:.2f} in all)"
     return _bandwidth(inputs).describe("GB/s", 1e9, used)
 
 
