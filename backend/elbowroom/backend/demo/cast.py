@@ -59,9 +59,9 @@ NODES = (
         "sim-analytics-1",
         _SMALL,
         (
-            Pod("spark-shuffle", 21, 92, 3.6, 0.8, bursts=0.55, socket=0),
+            Pod("spark-shuffle", 19, 74, 3.9, 0.8, bursts=0.55, socket=0),
             Pod("query-api", 7, 30, 2.2, 1.5, daily=0.1, socket=0, waits_for="spark-shuffle"),
-            Pod("column-store", 17, 64, 3.0, 1.0, daily=0.1, socket=1),
+            Pod("column-store", 17, 82, 3.0, 1.0, daily=0.1, socket=1),
             Pod("log-shipper", 0.6, 1.2, 0.8, 1.1),
         ),
     ),

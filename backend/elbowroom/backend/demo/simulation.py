@@ -19,6 +19,7 @@ _GIB, _HERTZ, _CACHE_LINE, _READ_SHARE = 2**30, 2.8e9, 64, 0.7
 _HISTORY = ((30 * DAY, 6 * HOUR), (7 * DAY, 1.5 * HOUR), (DAY, 15 * MINUTE), (6 * HOUR, 300), (HOUR, 40), (900, 10))
 _PODS_READ_FOR = 5 * MINUTE  # of the history
 _RIPPLES = ((47, 0.015), (190, 0.025), (13 * MINUTE, 0.03), (2.3 * HOUR, 0.04), (5.5 * DAY, 0.06))
+_BURSTS = ((75, 0.2), (200, 0.3), (9 * MINUTE, 0.3), (23 * MINUTE, 0.35))
 
 
 class _Wave(NamedTuple):
@@ -97,7 +98,7 @@ class Simulation:
         bursts = {use.pod.name: max(0.0, use.cpus / use.pod.cpus - 0.4) for use in uses}
         readings = []
         for uid, (pod, cpus, memory) in zip(self._uids, uses, strict=True):
-            stall = 0.1 + 0.35 * bursts[pod.waits_for] if pod.waits_for else (whole.cpu_pressure or 0) / 2
+            stall = 0.2 + 0.25 * bursts[pod.waits_for] if pod.waits_for else (whole.cpu_pressure or 0) / 2
             reading = PodReading(uid, cpus, memory, cpu_throttled=0.0, cpu_pressure=stall, memory_pressure=0.0)
             if self.node.machine.counters:
                 reading = msgspec.structs.replace(
@@ -118,7 +119,7 @@ class _Use(NamedTuple):
 
 def _waves(pod: Pod, draw: random.Random) -> list[_Wave]:
     waves = [_Wave(period * draw.uniform(0.7, 1.3), size, draw.uniform(0, math.tau)) for period, size in _RIPPLES]
-    waves += [_Wave(period * draw.uniform(0.9, 1.1), pod.bursts * part, 0) for period, part in ((110, 0.6), (410, 0.4))]
+    waves += [_Wave(period * draw.uniform(0.9, 1.1), pod.bursts * part, 1) for period, part in _BURSTS]
     return [*waves, _Wave(DAY, pod.daily, draw.uniform(0, 0.6))]
 
 

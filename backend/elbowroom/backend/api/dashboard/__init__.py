@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import re
 from pathlib import Path
 
 import msgspec
@@ -51,7 +52,7 @@ class Dashboard:
     async def _get_history(self, request: web.Request) -> web.Response:
         _, system = self._named(request)
         seconds = request.query.get("seconds", "")
-        if not (seconds.isascii() and seconds.isdigit() and _SHORTEST_RANGE <= int(seconds[:12]) <= _LONGEST_RANGE):
+        if not (re.fullmatch("[0-9]{1,9}", seconds) and _SHORTEST_RANGE <= int(seconds) <= _LONGEST_RANGE):
             raise web.HTTPBadRequest(text=f"give seconds, from {_SHORTEST_RANGE} to {_LONGEST_RANGE}\n")
         now, system_id, name = self._parts.clock(), system and system.id, system.name if system else ""
         try:

@@ -14,13 +14,14 @@ from elbowroom.backend.store.recommendations import RecommendationRow
 
 _POINTS = 180
 _MOST_OFFERS = 2000
+_EARLIER_OFFERS = 10  # one would do, but for those recorded meanwhile or of another system under the name
 _MOST_ACTIONS = 50
-_JITTER = 1.5  # steps: a sample on a bucket's edge can leave the next bucket empty with nothing missed
+_JITTER_SECONDS = 10  # a sample on a short bucket's edge can leave the next one empty, with nothing missed
 
 
 def charts(connection: Connection, system_id: int | None, node: str, start: float, end: float) -> bytes:
     """Columns of equal length. A null is a value that was not measured, and one in every column is a gap."""
-    buckets = history.read(connection, system_id, start, end, (end - start) / _POINTS) if system_id else []
+    buckets = history.read(connection, system_id, start, end, round(end - start) / _POINTS) if system_id else []
     times, points = _with_gaps(buckets, end)
     offers = _offers(connection, system_id, node, start) if buckets else []
     made = [offer.time for offer in offers]
@@ -48,11 +49,10 @@ def recent_actions(connection: Connection, node: str) -> bytes:
 
 
 def _with_gaps(buckets: Sequence[Bucket], end: float) -> tuple[list[float], list[Bucket | None]]:
-    """A sample can be longer than a step, as a trace's are. It then covers the empty buckets before its own."""
     times: list[float] = []
     points: list[Bucket | None] = []
     for before, bucket in zip([None, *buckets], buckets, strict=False):
-        if before and bucket.time - before.time > max(_JITTER * bucket.step, bucket.duration + bucket.step):
+        if before and _is_gap(bucket.time - before.time - before.step, bucket):
             times.append(before.time + 1.5 * before.step)
             points.append(None)
         times.append(min(bucket.time + bucket.step / 2, end))
@@ -60,11 +60,17 @@ def _with_gaps(buckets: Sequence[Bucket], end: float) -> tuple[list[float], list
     return times, points
 
 
+def _is_gap(empty_seconds: float, after: Bucket) -> bool:
+    """A sample can be longer than a step, as a trace's are. It then covers the empty buckets before its own."""
+    covered = after.duration + 1 if after.duration > 1.1 * after.step else 0
+    return empty_seconds > max(covered, _JITTER_SECONDS)
+
+
 def _offers(connection: Connection, system_id: int | None, node: str, start: float) -> list[RecommendationRow]:
     """Oldest first, from the one that was in force at the start."""
     rows = recommendations.recent(connection, node, _MOST_OFFERS, start)
     if len(rows) < _MOST_OFFERS:
-        rows = recommendations.recent(connection, node, len(rows) + 1)
+        rows = recommendations.recent(connection, node, len(rows) + _EARLIER_OFFERS)
     return [row for row in reversed(rows) if row.system_id == system_id]
 
 

@@ -58,12 +58,14 @@ def _unless_live(origin: Origin | None) -> Origin | None:
     return None if origin == "live" else origin
 
 
+def _labels(standing: Standing) -> str:
+    """A hypervisor may bear a node's name, so its UUID tells them apart."""
+    uuid = standing.system.uuid if standing.system and standing.hypervisor else None
+    return node_labels(standing.name, standing.origin) + label("hypervisor", uuid)
+
+
 def _add(text: Exposition, parts: Parts, batch: Sequence[Standing]) -> None:
-    labels = [
-        node_labels(each.name, each.origin)
-        + label("hypervisor", each.hypervisor and each.system and each.system.uuid or None)
-        for each in batch
-    ]
+    labels = [_labels(each) for each in batch]
     pairs = list(zip(labels, batch, strict=True))
     text.add(_INFO, [each + _about(standing.system) for each, standing in pairs], [1] * len(batch))
     text.add(_FRESH, labels, [int(each.state == "fresh") for each in batch])

@@ -85,7 +85,7 @@ export class Chart {
         },
       ],
       series: [{}, ...series.map(line)],
-      bands: series.flatMap((each, at) => ("onTopOf" in each ? { series: [at + 1, each.onTopOf + 1], fill: resolve(each.colour, 0.2) } : [])),
+      bands: series.flatMap((each, at) => ("onTopOf" in each ? { series: [at + 1, each.onTopOf + 1], fill: resolve(each.colour, 0.3) } : [])),
     };
     this.#plot = new uPlot(options, this.#data(), this.#canvas);
   }
@@ -125,8 +125,9 @@ function line({ label, colour, area, dash, onTopOf }) {
   // A point between two gaps has no line to be seen by.
   const alone = (plot, index) => plot.data[index].flatMap((value, at, all) => (value !== null && (all[at - 1] ?? all[at + 1] ?? null) === null ? at : []));
   return {
-    label, stroke, dash,
-    width: dash || onTopOf !== undefined ? 1.1 : 1.6,
+    label, dash,
+    stroke: onTopOf === undefined ? stroke : "transparent", // or an empty band would hide the line under it
+    width: dash ? 1.1 : 1.6,
     fill: area ? resolve(colour, 0.14) : undefined,
     points: { show: false, size: 4, fill: stroke, filter: alone },
   };

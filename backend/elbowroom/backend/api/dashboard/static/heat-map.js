@@ -13,7 +13,7 @@ const byShare = (label, value, unsure = () => null) =>
 const MEASURES = {
   score: {
     label: "Score", value: (row) => row.score, unsure: scoreCaveat, text: format.whole, heat: scoreHeat,
-    ends: ["100, room to spare", "60 or less, contended"],
+    ends: ["100: roomy", "65: contended"],
   },
   cpu: byShare("CPU", cpuShare),
   memory: byShare("Memory", memoryShare),
@@ -22,7 +22,7 @@ const MEASURES = {
       if (row.traffic_source === "estimated") return "estimated";
       return row.bus_stated ? null : "of an assumed capacity";
     }),
-    ends: ["0%", "100% of the busiest socket's bus"],
+    ends: ["0%", "100% of a socket's bus"],
   },
 };
 
@@ -90,7 +90,7 @@ export function heatMap(query) {
 const valueOf = (row, measure) => (isFresh(row) ? (measure.value(row) ?? null) : null);
 
 function describe(row, measure) {
-  if (!isFresh(row)) return row.state === "stale" ? `stale for ${format.duration(row.age)}` : "no agent";
+  if (!isFresh(row)) return row.state === "stale" ? `stale, ${format.duration(row.age)}` : "no agent";
   const value = valueOf(row, measure);
   if (value === null) return row.hypervisor_uuid ? "hypervisor" : "not measured";
   return [`${measure.label} ${measure.text(value)}`, measure.unsure(row)].filter(Boolean).join(", ");
@@ -104,7 +104,7 @@ function cell(row, measure, size, isStop) {
     tabindex: isStop ? 0 : -1,
     "aria-label": [`${row.name}: ${describe(row, measure)}`, ...marks].join(", "),
     "data-heat": value === null ? (isFresh(row) ? "absent" : "stale") : measure.heat(value),
-    class: [row.conflict && "conflict", isMadeUp(row) && "traced"].filter(Boolean).join(" "),
+    class: [row.conflict && "conflict", size !== "large" && isMadeUp(row) && "traced"].filter(Boolean).join(" "),
   };
   if (size !== "large") return h("a", attributes);
   const unsure = value !== null && measure.unsure(row);
@@ -113,6 +113,7 @@ function cell(row, measure, size, isStop) {
     { ...attributes, title: attributes["aria-label"] },
     h("span", row.name),
     value === null ? h("em", describe(row, measure)) : h("b", unsure && "≈", measure.text(value)),
+    h("small", row.conflict ? "conflict" : isMadeUp(row) && row.origin),
   );
 }
 
@@ -125,7 +126,7 @@ function legend(measure, rows) {
     !rows.every(isFresh) && swatch({ "data-heat": "stale" }, "not reporting"),
     rows.filter(isFresh).length > measured.length && swatch({ "data-heat": "absent" }, "not measured"),
     rows.some((row) => row.conflict) && swatch({ "data-heat": 1, class: "conflict" }, "identity conflict"),
-    rows.some(isMadeUp) && swatch({ "data-heat": 1, class: "traced" }, "from a trace"),
-    unsure > 0 && h("span", `≈ partly estimated, on ${format.count(unsure, "node")}`),
+    rows.length > LABELLED && rows.some(isMadeUp) && swatch({ "data-heat": 1, class: "traced" }, "from a trace"),
+    unsure > 0 && h("span", `≈ rests on an estimate: ${format.count(unsure, "node")}`),
   ];
 }

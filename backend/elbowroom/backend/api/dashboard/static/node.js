@@ -6,7 +6,7 @@ import * as format from "./format.js";
 import { history } from "./history.js";
 import { actionsCard, neighboursCard, podsCard } from "./pods.js";
 import { offerCard, scoreCard } from "./reasons.js";
-import { nodeLink } from "./route.js";
+import { fleetLink, nodeLink } from "./route.js";
 import { topologyCard } from "./topology.js";
 import {
   badges, busCaption, cpuShare, empty, estimated, isFresh, isMadeUp, memoryShare, meter, notice, scoreCaveat, scoreHeat, sentence, stat,
@@ -23,8 +23,8 @@ export function nodePage(root, query, signal, status) {
   const charts = history(name, query, signal);
   const top = h(".stack", empty("Loading…"));
   const [reasons, rest] = [h(".pair"), h(".stack")];
-  const details = h(".stack", { hidden: true }, reasons, charts.element, rest);
-  root.append(h("a.back", { href: "#/" }, "← Fleet"), h(".stack", top, details));
+  const details = h(".stack", { hidden: true }, charts.element, reasons, rest);
+  root.append(h("a.back", { href: fleetLink() }, "← Fleet"), h(".stack", top, details));
 
   const drawRest = () => node && patch(rest, podsCard(node), topologyCard(node), actionsCard(node, actions));
 

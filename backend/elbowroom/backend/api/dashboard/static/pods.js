@@ -11,14 +11,14 @@ const podName = (pod, uid) => h("span.name", pod?.name ? [h("span.dim", `${pod.n
 export function neighboursCard({ findings, pods = [] }) {
   if (!findings.length) return null;
   const named = (uid) => podName(pods.find((pod) => pod.reading.uid === uid), uid);
-  const party = (role, uid, evidence) => h("div", h(".badges", role, named(uid)), h("p", `${sentence(evidence)}.`));
+  const party = (role, uid, evidence) => h(".party", h(".badges", role, named(uid)), h("p", `${sentence(evidence)}.`));
   return card(
     "Noisy neighbours", null,
     h("ul.findings", findings.map(({ uid, evidence, estimated_slowdown: slowdown, suspects }) =>
       h(
         "li",
         party(badge("victim", "bad"), uid, `an estimated ${slowdown.toFixed(1)}× slower: ${evidence}`),
-        h("div", suspects.length
+        h(".suspects", suspects.length
           ? suspects.map((each) => party(badge("suspect", "warn"), each.uid, each.evidence))
           : h("p", "No neighbour stands out as the cause.")),
       ),

@@ -2,14 +2,13 @@
 
 import { h } from "./dom.js";
 import * as format from "./format.js";
-import { absent, badge, card, empty, meter, orAbsent, scoreHeat, sentence, table } from "./widgets.js";
+import { absent, badge, card, empty, meter, orAbsent, scoreHeat, sentence } from "./widgets.js";
 
 const CAPACITIES = {
   stated: "as stated",
   sustained: "the most that a machine of its kind has sustained",
   assumed: "assumed from its CPU count",
 };
-const SHARES = ["protected_share", "slow_peak", "fast_peak", "hourly_rise"];
 
 const step = (name, detail, ...figures) => h("li", h("div", h("h3", name), h("p", detail)), figures);
 
@@ -18,7 +17,7 @@ export function scoreCard({ explanation }) {
   const weights = parts.reduce((sum, part) => sum + (part.score === null ? 0 : part.weight), 0);
   const remarks = [
     refusal && `Refused by a filter: ${refusal}`,
-    bandwidth && `The memory bus carries ${format.traffic(bandwidth[0])}, ${CAPACITIES[bandwidth[1]]}`,
+    bandwidth && `Its memory bus is held to a capacity of ${format.traffic(bandwidth[0])}, ${CAPACITIES[bandwidth[1]]}`,
     placed.length > 0 && `Counted, though not yet sampled: ${placed.map((each) => each.pod).join(", ")}`,
     ...notes.map(sentence),
   ];
@@ -43,23 +42,23 @@ export function offerCard({ offer, row }) {
   const { inputs } = offer;
   const terms = [
     `Use may reach ${format.percent(offer.cpu_watermark)} of CPU and ${format.percent(offer.memory_watermark)} of memory.`,
-    inputs.history_seconds !== undefined && ` It rests on ${format.duration(inputs.history_seconds)} of history.`,
+    inputs.history_seconds !== undefined && ` The policy has seen ${format.duration(inputs.history_seconds)} of history.`,
   ];
   return card(
     "How the offer came about", `policy ${offer.policy}`,
     h("ol.steps", offer.steps.map((each) => step(each.name, each.detail, amounts(each)))),
     h("p.result", h("span", "On offer for the next hour"), amounts(offer.steps.at(-1))),
     h("p.remarks", terms),
-    inputs.history_seconds !== undefined && h("details", h("summary", "The policy's inputs"), inputsTable(inputs)),
+    h("dl.facts.inputs", policyInputs(inputs)),
   );
 }
 
-function inputsTable(inputs) {
+/** The figures that the policy keeps for each resource. The present reading is at the top of the page. */
+function policyInputs(inputs) {
   const names = Object.keys(inputs).filter((key) => key.startsWith("cpu_")).map((key) => key.slice("cpu_".length));
-  const text = (name, amount) => (["capacity", "used", "borrowed"].includes(name) ? amount : SHARES.includes(name) ? format.finePercent : format.decimal);
-  return table("The policy's inputs", ["Input", ">CPU", ">Memory"], names.map((name) => [
-    sentence(format.words(name)),
-    text(name, format.cpus)(inputs[`cpu_${name}`]),
-    orAbsent(text(name, format.bytes)(inputs[`memory_${name}`])),
-  ]));
+  return names.filter((name) => !["capacity", "used", "borrowed"].includes(name)).map((name) => {
+    const text = name === "caution" ? format.decimal : format.finePercent;
+    const line = (label, resource) => h("dd", orAbsent(text(inputs[`${resource}_${name}`])), h("small", ` ${label}`));
+    return h("div", h("dt", sentence(format.words(name))), line("CPU", "cpu"), line("memory", "memory"));
+  });
 }

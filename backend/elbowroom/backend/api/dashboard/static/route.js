@@ -1,5 +1,11 @@
 // What is shown is all in the address, so that it can be linked to: #/?sort=cpu, or #/node?name=NAME&range=24h.
 
+let lastFleet = "#/";
+addEventListener("hashchange", ({ oldURL }) => {
+  const { hash } = new URL(oldURL);
+  if (!hash.startsWith("#/node")) lastFleet = hash || "#/";
+});
+
 export function current() {
   const [, page, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
   return { page, query: new URLSearchParams(query) };
@@ -15,6 +21,8 @@ export function remember(choices) {
   history.replaceState(null, "", `#/${page}${query.size ? `?${query}` : ""}`);
 }
 
+/** The fleet as the reader left it. */
+export const fleetLink = () => lastFleet;
 export const nodeLink = (name) => `#/node?${new URLSearchParams({ name })}`;
 export const rowKey = (row) => row.hypervisor_uuid ?? row.name;
 export const known = (table, key, otherwise) => (Object.hasOwn(table, key) ? key : otherwise);
