@@ -115,6 +115,8 @@ async def cost():
 
     (listener,) = (each for each in rig.fleet.sample_listeners if getattr(each, "__self__", None) is rig.lender)
     later = [(s, msgspec.structs.replace(s.sample, observed_at=rig.now + 5)) for s in rig.fleet.nodes.values()]
+    for system, _ in later[::3]:  # every third sample brings pod readings
+        system.pods_observed_at += 5
     began = time.thread_time()
     for system, sample in later:
         listener(system, sample)
