@@ -18,7 +18,8 @@ from elbowroom.agent.host.topology import parse_size
 from elbowroom.agent.host.usage import parse_node_memory
 from elbowroom.agent.pmu.catalog import parse_catalog
 from elbowroom.agent.pmu.sysfs import EncodingError, parse_format, parse_terms
-from elbowroom.agent.pods.pod import parse_throttling, throttled_share, working_set
+from elbowroom.agent.pods.pod import working_set
+from elbowroom.agent.pods.throttling import parse_throttling, throttled_share
 from elbowroom.backend.ingest.validation import decode_source
 from elbowroom.v1.identity import normalize_uuid
 from tests.support.hosts import CLOCK, CPUS, Host

@@ -43,11 +43,11 @@ def resident_mib(process):
 
 
 def add_pods(cgroups):
-    """Each has a sandbox and a container, as under a real runtime, and a process in it."""
+    """Each has a sandbox and a container, as under a real runtime, and a process that runs between any two looks."""
     for number in range(PODS):
         pod = cgroups.add(qos=("guaranteed", "burstable", "besteffort")[number % 3])
         pod.add_container()
-        pod.add_container().run(LIGHT_WORK if number < BUSY_PODS else ["sleep", "600"])
+        pod.add_container().run(LIGHT_WORK if number < BUSY_PODS else ["sh", "-c", "while sleep 7; do :; done"])
 
 
 def large_host(folder):

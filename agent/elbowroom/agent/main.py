@@ -5,6 +5,7 @@ import contextlib
 import logging
 import random
 import signal
+import sys
 import time
 import uuid
 from dataclasses import dataclass
@@ -35,6 +36,7 @@ class AgentOptions:
 
 
 def run_agent(host: HostOptions, options: AgentOptions, endpoint: Endpoint) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the loop takes over; a large machine starts slowly
     endpoint.credentials(), endpoint.metadata()  # a wrong file is an error now; later it is taken for a rotation
     with (
         contextlib.closing(Spool(options.state_dir, options.spool_bytes)) as spool,

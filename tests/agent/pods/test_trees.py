@@ -1,5 +1,7 @@
 """Cgroup trees written as plain files."""
 
+import itertools
+
 import pytest
 
 from elbowroom.agent.descriptors import Budget
@@ -146,6 +148,21 @@ def test_throttling_on_many_cpus_is_bounded_by_the_periods(host, pods):
         host.write(f"{BASE}/kubepods/pod{UID}/cpu.stat", stat)
         found = look(pods)
     assert found[UID]["cpu_throttled"] == 0.25
+
+
+def test_a_container_that_restarts_is_followed(host, pods):
+    def write_stat(folder, seconds):
+        stat = f"usage_usec {next(usage)}\nnr_periods 9\nnr_throttled 9\nthrottled_usec {seconds * 10**6}"
+        host.write(f"{BASE}/kubepods/pod{UID}/{folder}/cpu.stat", stat)
+
+    usage, seen = itertools.count(1), []
+    for container, seconds in (("first", 50), ("first", 53), ("second", 2), ("second", 6)):
+        if (container, seconds) == ("second", 2):
+            host.remove(f"{BASE}/kubepods/pod{UID}/first")
+        write_stat(".", 0)
+        write_stat(container, seconds)
+        seen.append(look(pods)[UID].get("cpu_throttled"))
+    assert seen == [None, 0.3, 0.2, 0.4]
 
 
 def test_more_pods_than_a_sample_may_hold_are_trimmed_to_the_busiest(host, pods):

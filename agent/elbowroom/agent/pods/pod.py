@@ -1,42 +1,12 @@
 """One pod's files, and its use between two looks (Documentation/admin-guide/cgroup-v2.rst, cgroup-v1/)."""
 
-from typing import NamedTuple
-
 from elbowroom.agent.host.files import KernelFile, number_after
 from elbowroom.agent.host.pressure import RESOURCES, Pressure
-from elbowroom.agent.pods.tree import Layout, PodCgroup, subfolders
+from elbowroom.agent.pods.throttling import Containers, Throttling, parse_throttling, throttled_share
+from elbowroom.agent.pods.tree import Layout, PodCgroup
 from elbowroom.agent.readings import Values
 
 FILES_A_POD = 7
-_STALL_WORTH_A_LOOK = 0.01  # of an interval
-
-
-class Throttling(NamedTuple):
-    """Running totals of a cgroup's cpu.stat."""
-
-    periods: int
-    throttled_periods: int
-    seconds: float
-
-
-def parse_throttling(data: bytes | None) -> Throttling | None:
-    periods, throttled = number_after(data, b"nr_periods "), number_after(data, b"nr_throttled ")
-    if periods is None or throttled is None:
-        return None
-    if (microseconds := number_after(data, b"throttled_usec ")) is not None:
-        return Throttling(periods, throttled, microseconds / 1e6)
-    nanoseconds = number_after(data, b"throttled_time ")
-    return None if nanoseconds is None else Throttling(periods, throttled, nanoseconds / 1e9)
-
-
-def throttled_share(before: Throttling | None, after: Throttling | None, elapsed: float) -> float | None:
-    if before is None or after is None or after.seconds < before.seconds:
-        return None
-    if after.seconds == before.seconds:
-        return 0.0
-    # The time is summed over CPUs, and so can be many times the interval. The periods bound it.
-    periods, throttled = after.periods - before.periods, after.throttled_periods - before.throttled_periods
-    return min((after.seconds - before.seconds) / elapsed, throttled / periods if 0 < throttled < periods else 1.0)
 
 
 def working_set(usage: bytes | None, stat: bytes | None, inactive_key: bytes) -> int | None:
@@ -50,7 +20,6 @@ class Pod:
         self.cgroup, self.keeps_open = cgroup, keep_open
         self._files: list[KernelFile] = []
         v2 = layout.name == "v2"
-        self._cpu_folder = layout.cpu and f"{layout.cpu}/{cgroup.path}"
         self._cpu_stat = self._file(layout.cpu, "cpu.stat")
         self._cpu_usage = None if v2 else self._file(layout.usage, "cpuacct.usage")
         self._memory_usage = self._file(layout.memory, "memory.current" if v2 else "memory.usage_in_bytes")
@@ -60,8 +29,7 @@ class Pod:
         self._pressure = Pressure({resource: file for resource, file in stalls.items() if file})
         self.cpu_seconds: float | None = None
         self._throttling: Throttling | None = None
-        self._containers: dict[int, Throttling | None] | None = None  # by inode
-        self._unexplained_stall = 0.0
+        self._containers = Containers(f"{layout.cpu}/{cgroup.path}")
 
     def read(self, elapsed: float) -> Values:
         values: Values = {}
@@ -81,7 +49,8 @@ class Pod:
         self._pressure.read(values, elapsed)
         earlier, self._throttling = self._throttling, parse_throttling(stat)
         own = throttled_share(earlier, self._throttling, elapsed)
-        containers = self._containers_throttled(values, elapsed) if self._throttling else 0.0
+        stall = values.get("cpu_pressure", 1.0 if values.get("cpu_used") else 0.0)  # cgroup v1 cannot tell
+        containers = self._containers.worst_share(stall, elapsed) if self._throttling else 0.0
         if own is not None:
             # Equal limits on a pod and its container strike in turns or together. Either way the pod stalls.
             values["cpu_throttled"] = min(own + containers, max(own, containers, values.get("cpu_pressure", 1.0)))
@@ -96,26 +65,3 @@ class Pod:
             return None
         self._files.append(KernelFile(f"{hierarchy}/{self.cgroup.path}/{name}", self.keeps_open))
         return self._files[-1]
-
-    def _containers_throttled(self, values: Values, elapsed: float) -> float:
-        """The worst container's share. A pod's own cpu.stat leaves out what its containers' limits did.
-
-        Throttling is a stall, so the containers need no look until the pod has stalled for a while.
-        """
-        self._unexplained_stall += values.get("cpu_pressure", 1.0 if values.get("cpu_used") else 0.0)
-        if self._containers is not None and self._unexplained_stall < _STALL_WORTH_A_LOOK:
-            return 0.0
-        try:
-            folders = subfolders(self._cpu_folder or "")
-        except OSError:
-            return 0.0
-        before, self._unexplained_stall = self._containers, 0.0
-        self._containers = {
-            entry.inode(): parse_throttling(KernelFile(f"{entry.path}/cpu.stat", keep=False).read())
-            for entry in folders
-        }
-        if before is None:
-            return 0.0
-        born = Throttling(0, 0, 0.0)
-        shares = (throttled_share(before.get(inode, born), now, elapsed) for inode, now in self._containers.items())
-        return max(filter(None, shares), default=0.0)
