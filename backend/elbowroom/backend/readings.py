@@ -106,8 +106,8 @@ def completed(machine: Reading, sockets: tuple[Reading, ...] = ()) -> Reading:
                 if None not in parts:  # a sum that lacks a socket would pass for a quiet machine
                     filled[name] = sum(parts)
         if machine.memory_traffic_source is None:
-            sources = {socket.memory_traffic_source for socket in sockets} - {None}
-            if sources:
+            sources = {socket.memory_traffic_source for socket in sockets}
+            if "estimated" in sources or sources == {"measured"}:
                 filled["memory_traffic_source"] = "estimated" if "estimated" in sources else "measured"
         if filled:
             machine = msgspec.structs.replace(machine, **filled)

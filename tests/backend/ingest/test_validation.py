@@ -43,6 +43,11 @@ def test_a_sum_that_lacks_a_socket_is_absent_and_so_is_ipc_without_cycles():
     assert (sample.machine.l3_misses_per_second, sample.machine.ipc) == (None, None)
 
 
+def test_a_machines_traffic_is_measured_only_if_every_sockets_is():
+    sample, _ = decode(sockets=[{"memory_traffic_source": "measured"}, {"memory_bytes_per_second": 1e9}])
+    assert sample.machine.memory_traffic_source is None
+
+
 def test_traffic_of_an_unheard_of_source_does_not_pass_for_measured():
     sample, dropped = decode(memory_bytes_per_second=1e9, memory_traffic_source="guessed")
     assert (sample.machine.memory_traffic_source, dropped) == ("estimated", ["memory_traffic_source"])
