@@ -105,7 +105,7 @@ def test_secrets_survive_upgrades_and_a_deleted_one_is_made_anew(cluster, tmp_pa
     assert "nothing takes them back" in notes
 
     cluster.delete("/api/v1/namespaces/one/secrets/one-elbowroom-read-token")
-    release(values={})
+    assert "publish was on" in release("--reset-values").stdout
     after = secrets_in(cluster, "one")
     assert [name for name in made if after[name] != made[name]] == ["one-elbowroom-read-token"]
 

@@ -40,8 +40,8 @@ def base_files():
         with _made_aside(base) as draft:
             command = [tool("debootstrap"), "--variant=minbase", SUITE, draft, _mirror()]
             run("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", *command)
-            for archive in (draft / "var/cache/apt/archives").glob("*.deb"):
-                archive.unlink()
+            for bulky in ("var/cache/apt", "var/lib/apt/lists", "usr/share/doc", "usr/share/locale"):  # as in "slim"
+                shutil.rmtree(draft / bulky)
             (draft / "etc/dpkg/dpkg.cfg.d/unsafe-io").write_text("force-unsafe-io\n")
             _copy_pip_settings(draft)
     return base

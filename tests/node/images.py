@@ -76,7 +76,8 @@ class Builder:
 
 def _copy_program(program, root):
     """Into /usr/local, with the libraries that it links to and the files that it loads at start."""
-    prefix, linked = program.parents[1], re.findall(r"(/\S+) \(0x", run("sh", "-c", 'ldd "$0" || true', program))
+    # The shell's bring the loader, which ldd does not list for a program that links to nothing else.
+    prefix, linked = program.parents[1], re.findall(r"(/\S+) \(0x", run("ldd", program, "/bin/sh"))
     loaded = [*prefix.glob("share/mysql/english/errmsg.sys"), *prefix.glob("lib/plugin/component_reference_cache.so")]
     for source in (program, *loaded, *(Path(os.path.normpath(library)) for library in linked)):
         inside = source.is_relative_to(prefix)

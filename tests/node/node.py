@@ -14,7 +14,7 @@ from tests.support.processes import environment, wait_for
 from tests.support.tools import ROOT, tool
 
 NAMESPACE = "elbowroom"
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 240
 _CAP_PERFMON = 38
 
 

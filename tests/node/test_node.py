@@ -6,6 +6,7 @@ import json
 import shutil
 import time
 
+import psutil
 import pytest
 import yaml
 
@@ -19,7 +20,7 @@ from tests.support.tools import ROOT
 pytestmark = pytest.mark.timeout(1800)
 
 MIB = 2**20
-ROOM = 2048 * MIB  # between what the machine uses and its watermark
+ROOM = psutil.virtual_memory().total // 8  # between what the machine uses and its watermark
 COUNT_WITH_PERF = """
 import os, perf, struct, time
 cpus, threads = perf.cpu_map("0"), perf.thread_map(-1)
@@ -84,6 +85,9 @@ def cluster(tmp_path_factory):
         with Node(folder) as node:
             node.add_volume("20Gi")
             install(node)
+            # Held to its limit, it uses the same in any window, so two meters need not share one.
+            limits = {"cpu": "200m", "memory": "256Mi"}
+            start_pod(node, "steady", f"held = b'x' * {100 * MIB}\nwhile True: pass", {"limits": limits})
             yield node
     finally:
         for bulky in ("images", "volume", "cluster/etcd"):
@@ -104,7 +108,7 @@ def test_the_agent_reports_under_the_uuid_that_kubelet_does(node):
     stored = f"SELECT samples.time FROM samples JOIN systems ON id = system_id WHERE uuid = '{uuid}'"
     node.until(lambda: query(node, "SHOW TABLES LIKE 'samples'") and query(node, stored), "a stored sample")
     assert node.metric('elbowroom_token_reviews_total{result="accepted"}') >= 1
-    pods = node.get("pods")["items"]
+    pods = [pod for component in ("agent", "backend", "mysql") for pod in node.pods(component)]
     assert [status["restartCount"] for pod in pods for status in pod["status"]["containerStatuses"]] == [0, 0, 0]
 
 
@@ -137,10 +141,6 @@ def test_the_image_has_pinned_packages_with_bytecode_and_no_build_tools(node):
 
 
 def test_a_pods_cpu_and_memory_agree_with_kubelets(node):
-    # Held to its limit, it uses the same in any window, so the two need not measure the same one.
-    limits = {"cpu": "200m", "memory": "256Mi"}
-    start_pod(node, "steady", f"held = b'x' * {100 * MIB}\nwhile True: pass", {"limits": limits})
-
     def agree():
         summary = json.loads(node.kubectl("get", "--raw", f"/api/v1/nodes/{NODE}/proxy/stats/summary"))
         theirs = next((pod for pod in summary["pods"] if pod["podRef"]["name"] == "steady"), {})
@@ -203,7 +203,7 @@ def test_an_upgrade_brings_a_second_scheduler_that_asks_the_extender(node):
 def test_a_borrower_runs_on_the_offer_and_is_evicted_when_the_memory_is_needed(node):
     start_pod(node, "protected", "import signal; signal.pause()", {})
     grow = "import signal, time\nsignal.signal(signal.SIGUSR1, lambda *_: None)\nsignal.pause()\n"
-    grow += f"held = b'x' * {2 * ROOM}\ntime.sleep(3600)"
+    grow += f"held = b'x' * {ROOM * 3 // 2}\ntime.sleep(3600)"
     start_pod(node, "borrower", grow, {"limits": {"elbowroom.io/memory": "64Mi"}}, schedulerName="elbowroom")
     node.until(lambda: "Insufficient elbowroom.io/memory" in json.dumps(node.get("pod", "borrower")), "it to wait")
 

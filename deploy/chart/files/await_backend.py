@@ -7,7 +7,8 @@ from lightkube import Client
 from lightkube.resources.core_v1 import Pod
 
 namespace, release = sys.argv[1:]
-labels = {"app.kubernetes.io/instance": release, "app.kubernetes.io/component": "backend"}
+ours = {"name": "elbowroom", "instance": release, "component": "backend"}
+labels = {f"app.kubernetes.io/{key}": value for key, value in ours.items()}
 client = Client()
 # A pod on a lost node is Terminating for ever. Its rights went with the release, so it is safe to go on.
 deadline = time.monotonic() + 90
