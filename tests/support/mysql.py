@@ -87,9 +87,6 @@ class MysqlServer:
         self.process = Process(command, self.folder / "log")
         wait_for(lambda: self.process.assert_running() or self.admin("SELECT 1"), "MySQL", 120, pymysql.MySQLError)
 
-    def stop(self):
-        self.process.terminate(timeout=120)
-
     def kill(self):
         self.process.kill()
 
