@@ -283,7 +283,8 @@ spec:
             - --state-dir=/var/lib/elbowroom
             - --health=0.0.0.0:9742
             - --log-level=info
-          env:  # a variable, so that "kubectl exec ... -- elbowroom doctor" has it too
+          env:  # variables, so that "kubectl exec ... -- elbowroom doctor" has them too
+            - {name: ELBOWROOM_POD_COUNTERS, value: "false"}
             - name: ELBOWROOM_NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}

@@ -42,13 +42,11 @@ spec:
             - --state-dir=/var/lib/elbowroom
             - --health={{ include "elbowroom.listen" (list . 9742) }}
             - --log-level={{ .Values.logLevel }}
-            {{- if .Values.agent.podCounters }}
-            - --pod-counters
-            {{- end }}
             {{- range .Values.agent.extraArgs }}
             - {{ . | quote }}
             {{- end }}
-          env:  # a variable, so that "kubectl exec ... -- elbowroom doctor" has it too
+          env:  # variables, so that "kubectl exec ... -- elbowroom doctor" has them too
+            - {name: ELBOWROOM_POD_COUNTERS, value: {{ .Values.agent.podCounters | quote }}}
             - name: ELBOWROOM_NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
@@ -69,6 +67,7 @@ spec:
           securityContext:
             privileged: false
             readOnlyRootFilesystem: true
+            {{- /* Kubernetes holds that SYS_ADMIN always allows escalation. */}}
             {{- if ne .Values.agent.capability "SYS_ADMIN" }}
             allowPrivilegeEscalation: false
             {{- end }}
