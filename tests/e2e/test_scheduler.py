@@ -75,7 +75,11 @@ def test_pods_avoid_a_real_agents_cpu_while_a_real_process_keeps_it_busy(kube, s
     if len(CPUS) < 2:
         missing("two CPUs are needed")
     backend = start_backend(settings=LONG_FRESH)
-    os.sched_setaffinity(spawn("hog", [sys.executable, "-c", "while True: pass"]).pid, CPUS[-1:])
+    hog = spawn("hog", [sys.executable, "-c", "while True: pass"])
+    os.sched_setaffinity(hog.pid, CPUS[-1:])
+    os.sched_setscheduler(
+        hog.pid, os.SCHED_IDLE, os.sched_param(0)
+    )  # or it would drive all other work to the quiet CPU
     agents = []
     for name, cpu in {"quiet": CPUS[0], "busy": CPUS[-1]}.items():
         kube.add_node(name, cpu=1)

@@ -23,7 +23,7 @@ class Adviser:
 
     def filter(self, pod: ClusterPod, names: Sequence[str], stopwatch: Stopwatch) -> tuple[Ranking, dict[str, str]]:
         """The candidates that are refused, with their reasons. Never all, unless the pod is larger than each."""
-        ranking = self._rank(pod, names, stopwatch)
+        ranking = self._rank(pod, names, stopwatch, fit=True)
         refused = ~_allowed(ranking, FULL | TOO_SMALL | OVERLOADED, FULL | TOO_SMALL, TOO_SMALL)
         if self._pipeline.settings().shadow or not some(refused):
             return ranking, {}
@@ -60,9 +60,9 @@ class Adviser:
             pipeline.placements.guess(pod, ranking.inputs.demand, names[best])
         return ranking, points
 
-    def _rank(self, pod: ClusterPod, names: Sequence[str], stopwatch: Stopwatch) -> Ranking:
+    def _rank(self, pod: ClusterPod, names: Sequence[str], stopwatch: Stopwatch, fit: bool = False) -> Ranking:
         self._pipeline.placements.withdraw(pod)  # it is being asked about again, so it did not go there
-        return self._pipeline.rank(names, pod, stopwatch=stopwatch)
+        return self._pipeline.rank(names, pod, fit=fit, stopwatch=stopwatch)
 
 
 def _allowed(ranking: Ranking, *tiers: int) -> Mask:

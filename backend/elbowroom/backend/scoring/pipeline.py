@@ -63,9 +63,13 @@ class Pipeline:
         profile: str | None = None,
         *,
         guesses: bool = True,
+        fit: bool = True,
         stopwatch: Stopwatch | None = None,
     ) -> Ranking:
-        """Filters and scores the nodes named, or all. It changes nothing that a later answer depends on."""
+        """Filters and scores the nodes named, or all. It changes nothing that a later answer depends on.
+
+        Without `fit` only the ceilings apply, for a caller that has checked requests itself.
+        """
         now, table, stopwatch = self.clock(), self._table, stopwatch or Stopwatch("")
         profile_name, chosen = self._profile(profile)
         self._catch_up(now)
@@ -75,7 +79,7 @@ class Pipeline:
         inputs = Inputs(table, table.find(names), question)
         fresh = now - inputs.about.observed_at <= self.fleet.stale_after
         stopwatch.lap("look up")
-        verdicts = self._filter(inputs, profile_name, chosen)
+        verdicts = self._filter(inputs, profile_name, chosen, fit and chosen.requests_fit)
         stopwatch.lap("filter")
         scores, parts = _score(inputs, chosen)
         if some(others := ~fresh):
@@ -129,17 +133,19 @@ class Pipeline:
             table.drop_silent_hosts(now)
             self._typical, self._typical_at, self._typical_version = typical_of(table, now), now, table.measurements
 
-    def _filter(self, inputs: Inputs, name: str, profile: Profile) -> Verdicts:
+    def _filter(self, inputs: Inputs, name: str, profile: Profile, fit: bool) -> Verdicts:
         table, question = self._table, inputs.question
 
         def compute(rows: Rows) -> Verdicts:
+            if not (fit or profile.ceilings):
+                return np.zeros(len(rows), np.uint8)
             part = inputs if len(rows) == len(inputs.rows) else Inputs(table, rows, question)
-            return filters.verdicts(part, profile.requests_fit, profile.ceilings)
+            return filters.verdicts(part, fit, profile.ceilings)
 
         if question.requests is None:
             return compute(inputs.rows)
         capacities = table.peaks.version if "memory-bandwidth" in profile.ceilings else 0
-        key = name, question.requests, question.demand, question.guesses, capacities
+        key = name, fit, question.requests, question.demand, question.guesses, capacities
         return self.cache.verdicts(self._settings, key, table.versions, inputs.rows, compute)
 
     def _notes(self, node: str) -> list[str]:
