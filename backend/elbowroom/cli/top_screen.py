@@ -16,7 +16,7 @@ _ORDER_KEYS = {order[0]: order for order in ORDERS}
 _ARROWS = {"\x1b[A": -1, "\x1bOA": -1, "\x1b[B": 1, "\x1bOB": 1}
 _PAGES = {"\x1b[5~": -1, "\x1b[6~": 1}
 _OTHER_LINES = 5  # the summary, the status, two of the table's head, and the keys
-_DISPENSABLE = ("Mem offer", "Age", "IPC", "CPU offer", "Memory", "Traffic")  # in turn, on a narrow terminal
+_DISPENSABLE = ("Offer mem", "Age", "IPC", "Offer", "Mem", "Traffic")  # in turn, on a narrow terminal
 _LEAST_NAME_WIDTH = 16
 
 

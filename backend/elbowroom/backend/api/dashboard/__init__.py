@@ -50,18 +50,20 @@ class Dashboard:
         return _json(msgspec.json.encode(node_view(self._parts, *self._named(request))))
 
     async def _get_history(self, request: web.Request) -> web.Response:
-        _, system = self._named(request)
+        name, system = self._named(request)
         seconds = request.query.get("seconds", "")
         if not (re.fullmatch("[0-9]{1,9}", seconds) and _SHORTEST_RANGE <= int(seconds) <= _LONGEST_RANGE):
             raise web.HTTPBadRequest(text=f"give seconds, from {_SHORTEST_RANGE} to {_LONGEST_RANGE}\n")
-        now, system_id, name = self._parts.clock(), system and system.id, system.name if system else ""
+        now, system_id = self._parts.clock(), system.id if system else None
         try:
             return _json(await self._parts.database.run(past.charts, system_id, name, now - int(seconds), now))
         except ElbowroomError as error:
             raise web.HTTPServiceUnavailable(text=f"{error}\n") from error
 
     async def _get_actions(self, request: web.Request) -> web.Response:
-        name, _ = self._named(request)
+        name, system = self._named(request)
+        if system and not system.source.is_node:
+            return _json(b"[]")  # a node may bear the same name
         try:
             return _json(await self._parts.database.run(past.recent_actions, name))
         except ElbowroomError as error:

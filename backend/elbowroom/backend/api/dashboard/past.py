@@ -35,7 +35,7 @@ def charts(connection: Connection, system_id: int | None, node: str, start: floa
             "end": end,
             "step": buckets[0].step if buckets else None,
             "time": times,
-            "machine": _columns([point and point.mean for point in points]),
+            "machine": _columns([point.mean if point else None for point in points]),
             "sockets": [{"socket": n, **_columns([sockets.get(n) for sockets in by_number])} for n in numbers],
             "offer_millicores": [offer and offer.cpu_millicores for offer in in_force],
             "offer_bytes": [offer and offer.memory_bytes for offer in in_force],

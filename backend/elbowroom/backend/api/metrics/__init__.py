@@ -37,7 +37,7 @@ class Metrics:
         return await _send(request, await self._pods.get())
 
 
-async def _send(request: web.Request, chunks: Iterable[bytes]) -> web.StreamResponse:
+async def _send(request: web.Request, chunks: Iterable[bytes | bytearray]) -> web.StreamResponse:
     """Not compressed: that would cost as much CPU again as all the rest."""
     response = web.StreamResponse(headers={"Content-Type": _CONTENT_TYPE})
     await response.prepare(request)

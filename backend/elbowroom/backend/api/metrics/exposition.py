@@ -1,6 +1,6 @@
 """Prometheus's text format, a column of values at a time: prometheus_client takes seconds over a large fleet."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -25,12 +25,12 @@ class Family(NamedTuple):
     type: str = "gauge"
 
 
-def label(name: str, value: str | None) -> str:
-    """To follow another label. Prometheus takes an empty one for absent, and so it is left out."""
+def label(name: str, value: str | None, *, first: bool = False) -> str:
+    """To follow another label, unless `first`. Prometheus takes an empty one for absent, and so it is left out."""
     if not value:
         return ""
     plain = '"' not in value and "\\" not in value and "\n" not in value
-    return f',{name}="{value if plain else value.translate(_ESCAPES)}"'
+    return f'{"" if first else ","}{name}="{value if plain else value.translate(_ESCAPES)}"'
 
 
 def signal_families(prefix: str, signals: Mapping[str, Unit], period: str) -> dict[str, Family]:
@@ -43,23 +43,23 @@ def signal_families(prefix: str, signals: Mapping[str, Unit], period: str) -> di
 
 class Exposition:
     def __init__(self) -> None:
-        self._chunks: dict[Family, list[bytes]] = {}
+        self._chunks: dict[Family, list[bytearray]] = {}
 
-    def add(self, family: Family, labels: Iterable[str], values: Sequence[float | None]) -> None:
+    def add(self, family: Family, labels: Sequence[str], values: Sequence[float | None]) -> None:
         """`labels` are runs of `label`. A value of None gets no series."""
-        if values.count(None) == len(values):
+        numbers = msgspec.json.encode(values).decode()[1:-1]  # several times as fast as repr
+        lines = list(map("} ".join, zip(labels, numbers.split(","), strict=True))) if values else []
+        if "null" in numbers:
+            lines = [line for line in lines if not line.endswith(" null")]
+        if not lines:
             return
-        numbers = msgspec.json.encode(values).decode()[1:-1].split(",")  # several times as fast as repr
-        name = family.name
-        lines = [f"{name}{{{each[1:]}}} {n}\n" for each, n in zip(labels, numbers, strict=True) if n != "null"]
-        text = "".join(lines).encode(errors="replace")
-        chunks = self._chunks.get(family)
-        if chunks is None:
-            chunks = self._chunks[family] = [f"# HELP {name} {family.help}\n# TYPE {name} {family.type}\n".encode()]
-        if len(chunks[-1]) < _CHUNK_BYTES:
-            chunks[-1] += text
-        else:
-            chunks.append(text)
+        name, chunks = family.name, self._chunks.setdefault(family, [])
+        if not chunks:
+            chunks.append(bytearray(f"# HELP {name} {family.help}\n# TYPE {name} {family.type}\n".encode()))
+        elif len(chunks[-1]) > _CHUNK_BYTES:
+            chunks.append(bytearray())
+        start = name + "{"
+        chunks[-1] += (start + f"\n{start}".join(lines) + "\n").encode(errors="replace")
 
     def add_signals(
         self, families: Mapping[str, Family], labels: Sequence[str], readings: Sequence[Reading | PodReading]
@@ -70,5 +70,5 @@ class Exposition:
             is_traffic = signal.endswith("bytes_per_second")
             self.add(family, sourced if is_traffic else labels, list(map(attrgetter(signal), readings)))
 
-    def chunks(self) -> list[bytes]:
+    def chunks(self) -> list[bytearray]:
         return [chunk for chunks in self._chunks.values() for chunk in chunks]

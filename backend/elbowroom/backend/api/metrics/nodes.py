@@ -12,7 +12,7 @@ from elbowroom.backend.parts import Parts
 from elbowroom.backend.readings import SIGNALS
 from elbowroom.backend.sources import Origin
 
-_BATCH = 32  # nodes, which take well under a millisecond
+_BATCH = 48  # nodes, which take well under a millisecond
 
 _SIGNALS = signal_families("elbowroom_node", SIGNALS, "over about the last 20 s")
 _SOCKET_TRAFFIC = signal_families(
@@ -34,7 +34,7 @@ _OFFER_MEMORY = Family("elbowroom_node_offer_memory_bytes", "Memory that the nod
 _PRESSED = Family("elbowroom_node_over_watermark", "1 from when total use has stayed over a watermark to its recovery.")
 
 
-async def node_series(parts: Parts) -> list[bytes]:
+async def node_series(parts: Parts) -> list[bytearray]:
     text, batch, states = Exposition(), [], Counter[tuple[Origin | None, State]]()
     async for standing in survey(parts):
         batch.append(standing)
@@ -45,13 +45,17 @@ async def node_series(parts: Parts) -> list[bytes]:
             batch = []
     _add(text, parts, batch)
     keys = sorted({*states, *((None, state) for state in get_args(State))}, key=str)
-    text.add(_NODES, [label("state", state) + label("origin", o) for o, state in keys], [states[key] for key in keys])
+    text.add(
+        _NODES,
+        [label("state", state, first=True) + label("origin", o) for o, state in keys],
+        [states[key] for key in keys],
+    )
     return text.chunks()
 
 
 def node_labels(name: str, origin: Origin | None) -> str:
     """Every series of a node that is not live says so."""
-    return label("node", name) + label("origin", _unless_live(origin))
+    return label("node", name, first=True) + label("origin", _unless_live(origin))
 
 
 def _unless_live(origin: Origin | None) -> Origin | None:

@@ -10,7 +10,7 @@ from elbowroom.backend.readings import POD_SIGNALS
 _SIGNALS = signal_families("elbowroom_pod", POD_SIGNALS, "at the latest reading")
 
 
-async def pod_series(parts: Parts) -> list[bytes]:
+async def pod_series(parts: Parts) -> list[bytearray]:
     text, fleet, now = Exposition(), parts.fleet, parts.clock()
     async for system in paced(list(fleet.nodes.values())):
         if fleet.state(system, now) == "fresh" and not system.pods_unknown:

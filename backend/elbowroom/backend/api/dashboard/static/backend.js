@@ -60,6 +60,7 @@ export async function poll(signal, step, failed) {
       failed(error);
     }
     await new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
-    if (document.hidden) await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+    if (document.hidden)
+      await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
   }
 }

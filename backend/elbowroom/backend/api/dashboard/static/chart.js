@@ -67,16 +67,30 @@ export class Chart {
     const { series } = this.#plan;
     this.#canvas.replaceChildren(series.length ? "" : h("p", "Not measured in this range"));
     if (!series.length) return;
-    const axis = { font: FONT, stroke: resolve("--dim"), ticks: { show: false }, grid: { stroke: resolve("--line"), width: 1 } };
+    const axis = {
+      font: FONT,
+      stroke: resolve("--dim"),
+      ticks: { show: false },
+      grid: { stroke: resolve("--line"), width: 1 },
+    };
     const options = {
       ...this.#size(),
       padding: [8, 14, 0, 0],
       legend: { show: false },
       cursor: { y: false, drag: { x: false }, sync: { key: "history", scales: ["x", null] }, points: { size: 6 } },
       hooks: { setCursor: [(plot) => this.#readOut(plot.cursor.idx)] },
-      scales: { x: { range: () => [this.#past.start, this.#past.end] }, y: { range: (_, __, most) => [0, this.#top(most)] } },
+      scales: {
+        x: { range: () => [this.#past.start, this.#past.end] },
+        y: { range: (_, __, most) => [0, this.#top(most)] },
+      },
       axes: [
-        { ...axis, size: 26, space: 64, grid: { show: false }, values: (_, ticks, __, ___, step) => ticks.map((time) => tick(time, step)) },
+        {
+          ...axis,
+          size: 26,
+          space: 64,
+          grid: { show: false },
+          values: (_, ticks, __, ___, step) => ticks.map((time) => tick(time, step)),
+        },
         {
           ...axis,
           size: (_, labels) => 14 + 6.2 * Math.max(4, ...(labels ?? []).map((label) => label.length)),
@@ -85,7 +99,9 @@ export class Chart {
         },
       ],
       series: [{}, ...series.map(line)],
-      bands: series.flatMap((each, at) => ("onTopOf" in each ? { series: [at + 1, each.onTopOf + 1], fill: resolve(each.colour, 0.3) } : [])),
+      bands: series.flatMap((each, at) =>
+        "onTopOf" in each ? { series: [at + 1, each.onTopOf + 1], fill: resolve(each.colour, 0.3) } : [],
+      ),
     };
     this.#plot = new uPlot(options, this.#data(), this.#canvas);
   }
@@ -103,10 +119,20 @@ export class Chart {
     const { series, text } = this.#plan;
     const at = cursor ?? this.#past.time.length - 1;
     const overdue = this.#past.end - this.#past.time[at] > Math.max(60, 2 * this.#past.step);
-    this.#when.textContent = series.length && (overdue || Number.isInteger(cursor)) ? format.moment(this.#past.time[at]) : "";
-    patch(this.#legend, series.map((each) =>
-      h("li", h("i", { "--series": `var(${each.colour})`, class: each.dash && "dashed" }), each.label, " ", h("b", orAbsent(text((each.shown ?? each.values)[at])))),
-    ));
+    this.#when.textContent =
+      series.length && (overdue || Number.isInteger(cursor)) ? format.moment(this.#past.time[at]) : "";
+    patch(
+      this.#legend,
+      series.map((each) =>
+        h(
+          "li",
+          h("i", { "--series": `var(${each.colour})`, class: each.dash && "dashed" }),
+          each.label,
+          " ",
+          h("b", orAbsent(text((each.shown ?? each.values)[at]))),
+        ),
+      ),
+    );
   }
 
   #step(event) {
@@ -123,9 +149,13 @@ export class Chart {
 function line({ label, colour, area, dash, onTopOf }) {
   const stroke = resolve(colour);
   // A point between two gaps has no line to be seen by.
-  const alone = (plot, index) => plot.data[index].flatMap((value, at, all) => (value !== null && (all[at - 1] ?? all[at + 1] ?? null) === null ? at : []));
+  const alone = (plot, index) =>
+    plot.data[index].flatMap((value, at, all) =>
+      value !== null && (all[at - 1] ?? all[at + 1] ?? null) === null ? at : [],
+    );
   return {
-    label, dash,
+    label,
+    dash,
     stroke: onTopOf === undefined ? stroke : "transparent", // or an empty band would hide the line under it
     width: dash ? 1.1 : 1.6,
     fill: area ? resolve(colour, 0.14) : undefined,
@@ -135,6 +165,7 @@ function line({ label, colour, area, dash, onTopOf }) {
 
 function tick(time, step) {
   const date = new Date(1000 * time);
-  if (step >= 86400 || (step >= 3600 && date.getHours() === 0)) return date.toLocaleDateString("en-GB", { day: "numeric", month: "short" });
+  if (step >= 86400 || (step >= 3600 && date.getHours() === 0))
+    return date.toLocaleDateString("en-GB", { day: "numeric", month: "short" });
   return date.toLocaleTimeString("en-GB", { hour: "2-digit", minute: "2-digit" });
 }

@@ -39,7 +39,8 @@ function update(old, fresh) {
   }
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) === value) continue;
-    if (name === "style") old.style.cssText = value; // the content security policy forbids the attribute
+    if (name === "style")
+      old.style.cssText = value; // the content security policy forbids the attribute
     else old.setAttribute(name, value);
   }
   patch(old, [...fresh.childNodes]);

@@ -4,7 +4,17 @@ import { h, onChoice, patch } from "./dom.js";
 import * as format from "./format.js";
 import { known, nodeLink, remember, rowKey } from "./route.js";
 import {
-  absent, badges, busCaption, cpuShare, estimated, isFresh, memoryShare, meter, orAbsent, scoreCaveat, scoreHeat,
+  absent,
+  badges,
+  busCaption,
+  cpuShare,
+  estimated,
+  isFresh,
+  memoryShare,
+  meter,
+  orAbsent,
+  scoreCaveat,
+  scoreHeat,
 } from "./widgets.js";
 
 const PAGE = 50;
@@ -13,7 +23,8 @@ const gauge = (text, bar, title) => h("span.gauge", { title }, h("span", text), 
 const shareColumn = (label, share, detail) => ({
   label,
   value: share,
-  cell: (row) => (share(row) === null ? gauge(lacking(row)) : gauge(format.percent(share(row)), meter(share(row)), detail(row))),
+  cell: (row) =>
+    share(row) === null ? gauge(lacking(row)) : gauge(format.percent(share(row)), meter(share(row)), detail(row)),
 });
 
 // A first click puts the highest on top, unless `rising`.
@@ -25,8 +36,16 @@ const COLUMNS = {
     cell: (row) => h("span.badges", h("a.name", { href: nodeLink(rowKey(row)) }, row.name), badges(row)),
   },
   score: { label: "Score", rising: true, value: (row) => (isFresh(row) ? row.score : null), cell: scoreCell },
-  cpu: shareColumn("CPU", cpuShare, (row) => `${format.amount(row.cpu_used)} of ${format.whole(row.cpu_capacity)} CPUs`),
-  memory: shareColumn("Memory", memoryShare, (row) => `${format.bytes(row.memory_used)} of ${format.bytes(row.memory_capacity)}`),
+  cpu: shareColumn(
+    "CPU",
+    cpuShare,
+    (row) => `${format.amount(row.cpu_used)} of ${format.whole(row.cpu_capacity)} CPUs`,
+  ),
+  memory: shareColumn(
+    "Memory",
+    memoryShare,
+    (row) => `${format.bytes(row.memory_used)} of ${format.bytes(row.memory_capacity)}`,
+  ),
   traffic: {
     label: "Memory traffic",
     value: (row) => row.traffic,
@@ -37,15 +56,27 @@ const COLUMNS = {
   },
   ipc: { label: "IPC", number: true, value: (row) => row.ipc, cell: (row) => format.decimal(row.ipc) ?? lacking(row) },
   "cpu-offer": {
-    label: "CPU offer", number: true, value: (row) => row.offer_millicores,
+    label: "CPU offer",
+    number: true,
+    value: (row) => row.offer_millicores,
     cell: (row) => offerCell(row.offer_millicores, format.millicores),
   },
   "memory-offer": {
-    label: "Memory offer", number: true, value: (row) => row.offer_bytes, cell: (row) => offerCell(row.offer_bytes, format.bytes),
+    label: "Memory offer",
+    number: true,
+    value: (row) => row.offer_bytes,
+    cell: (row) => offerCell(row.offer_bytes, format.bytes),
   },
   age: {
-    label: "Last sample", number: true, value: (row) => row.age ?? Number.MAX_VALUE,
-    cell: (row) => h("span", { class: isFresh(row) ? "dim" : "late" }, row.age === undefined ? "never" : `${format.duration(row.age)} ago`),
+    label: "Last sample",
+    number: true,
+    value: (row) => row.age ?? Number.MAX_VALUE,
+    cell: (row) =>
+      h(
+        "span",
+        { class: isFresh(row) ? "dim" : "late" },
+        row.age === undefined ? "never" : `${format.duration(row.age)} ago`,
+      ),
   },
 };
 
@@ -56,8 +87,12 @@ function scoreCell(row) {
   const caveat = scoreCaveat(row);
   return h(
     "span.score",
-    { "data-heat": isFresh(row) ? scoreHeat(row.score) : "stale", title: caveat && `This score ${isFresh(row) ? "" : "is "}${caveat}` },
-    caveat && "≈", format.score(row.score),
+    {
+      "data-heat": isFresh(row) ? scoreHeat(row.score) : "stale",
+      title: caveat && `This score ${isFresh(row) ? "" : "is "}${caveat}`,
+    },
+    caveat && "≈",
+    format.score(row.score),
   );
 }
 
@@ -68,7 +103,11 @@ export function fleetTable(query) {
   let page = 0;
   let order = new Map();
   const [head, body, foot] = [h("tr"), h("tbody"), h("footer")];
-  const element = h("section.card.fleet", h(".scroll", h("table", { "aria-label": "Nodes" }, h("thead", head), body)), foot);
+  const element = h(
+    "section.card.fleet",
+    h(".scroll", h("table", { "aria-label": "Nodes" }, h("thead", head), body)),
+    foot,
+  );
   const rising = () => Boolean(COLUMNS[column].rising) !== reversed;
 
   /** What was not measured goes last either way: it is not the lowest. */
@@ -87,18 +126,31 @@ export function fleetTable(query) {
     page = Math.max(0, Math.min(page, pages - 1));
     const shown = all.slice(page * PAGE, (page + 1) * PAGE);
     const turn = (step, text) =>
-      h("button", { type: "button", "data-turn": step, "aria-disabled": `${page + step < 0 || page + step >= pages}` }, text);
+      h(
+        "button",
+        { type: "button", "data-turn": step, "aria-disabled": `${page + step < 0 || page + step >= pages}` },
+        text,
+      );
     element.hidden = !all.length;
-    patch(head, Object.keys(COLUMNS).map((key) => header(key, key === column && (rising() ? "ascending" : "descending"))));
+    patch(
+      head,
+      Object.keys(COLUMNS).map((key) => header(key, key === column && (rising() ? "ascending" : "descending"))),
+    );
     patch(body, shown.map(line));
     patch(
       foot,
       h("span", "≈ rests on a stand-in · est. estimated · – not measured"),
-      pages > 1 && h(
-        "nav", { "aria-label": "Pages" },
-        h("span", `${format.whole(page * PAGE + 1)}–${format.whole(page * PAGE + shown.length)} of ${format.whole(all.length)}`),
-        turn(-1, "Previous"), turn(1, "Next"),
-      ),
+      pages > 1 &&
+        h(
+          "nav",
+          { "aria-label": "Pages" },
+          h(
+            "span",
+            `${format.whole(page * PAGE + 1)}–${format.whole(page * PAGE + shown.length)} of ${format.whole(all.length)}`,
+          ),
+          turn(-1, "Previous"),
+          turn(1, "Next"),
+        ),
     );
   }
 
@@ -126,16 +178,22 @@ export function fleetTable(query) {
 function header(key, direction) {
   const { label, number } = COLUMNS[key];
   return h(
-    "th", { scope: "col", class: number && "number", "aria-sort": direction },
+    "th",
+    { scope: "col", class: number && "number", "aria-sort": direction },
     h("button", { type: "button", "data-sort": key }, label),
   );
 }
 
 function line(row) {
   return h(
-    "tr", { "data-state": row.state },
+    "tr",
+    { "data-state": row.state },
     Object.entries(COLUMNS).map(([key, { label, number, cell }]) =>
-      h(key === "name" ? "th" : "td", { scope: key === "name" && "row", class: number && "number", "data-column": key, "data-label": label }, cell(row)),
+      h(
+        key === "name" ? "th" : "td",
+        { scope: key === "name" && "row", class: number && "number", "data-column": key, "data-label": label },
+        cell(row),
+      ),
     ),
   );
 }

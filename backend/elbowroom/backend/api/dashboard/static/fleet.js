@@ -25,17 +25,30 @@ export function fleetPage(root, query, signal, status) {
   let filter = known(FILTERS, query.get("show"), "all");
   const top = h(".stack", empty("Loading the fleet…"));
   const search = h("input", {
-    type: "search", placeholder: "Search nodes", "aria-label": "Search nodes", "aria-keyshortcuts": "/", value: query.get("q"),
+    type: "search",
+    placeholder: "Search nodes",
+    "aria-label": "Search nodes",
+    "aria-keyshortcuts": "/",
+    value: query.get("q"),
   });
   const chips = h(".chips", { role: "group", "aria-label": "Show only" });
   const [map, table] = [heatMap(query), fleetTable(query)];
-  const lists = h(".stack", { hidden: true }, h(".toolbar", h("label.search", search), chips), map.element, table.element);
+  const lists = h(
+    ".stack",
+    { hidden: true },
+    h(".toolbar", h("label.search", search), chips),
+    map.element,
+    table.element,
+  );
   root.append(h(".stack", h("h1.unseen", "Fleet"), top, lists));
 
   function narrow(byReader) {
     const terms = search.value.toLowerCase().split(/\s+/);
     const found = rows.filter((row) => terms.every((term) => row.name.toLowerCase().includes(term)));
-    patch(chips, Object.keys(FILTERS).map((key) => chip(key, rows, found, key === filter)));
+    patch(
+      chips,
+      Object.keys(FILTERS).map((key) => chip(key, rows, found, key === filter)),
+    );
     const shown = found.filter(FILTERS[filter].test);
     map.show(shown);
     table.show(shown, byReader);
@@ -50,21 +63,29 @@ export function fleetPage(root, query, signal, status) {
     remember({ show: filter !== "all" && filter });
     narrow(true);
   });
-  addEventListener("keydown", (event) => {
-    if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input")) return;
-    event.preventDefault();
-    search.focus();
-  }, { signal });
+  addEventListener(
+    "keydown",
+    (event) => {
+      if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input")) return;
+      event.preventDefault();
+      search.focus();
+    },
+    { signal },
+  );
 
-  poll(signal, async () => {
-    const fleet = await ask("fleet", {}, signal);
-    rows = fleet.nodes.sort((a, b) => byName(a.name, b.name));
-    patch(top, h(".stack", notices(fleet)), rows.length ? totals(rows) : firstSteps());
-    lists.hidden = !rows.length;
-    narrow(false);
-    status.heard();
-    return fleet.refresh;
-  }, status.failed);
+  poll(
+    signal,
+    async () => {
+      const fleet = await ask("fleet", {}, signal);
+      rows = fleet.nodes.sort((a, b) => byName(a.name, b.name));
+      patch(top, h(".stack", notices(fleet)), rows.length ? totals(rows) : firstSteps());
+      lists.hidden = !rows.length;
+      narrow(false);
+      status.heard();
+      return fleet.refresh;
+    },
+    status.failed,
+  );
 }
 
 function chip(key, rows, found, chosen) {
@@ -72,18 +93,25 @@ function chip(key, rows, found, chosen) {
   return h(
     "button",
     { type: "button", class: tone, "data-show": key, "aria-pressed": `${chosen}`, hidden: !chosen && !rows.some(test) },
-    label, " ", h("b", format.whole(found.filter(test).length)),
+    label,
+    " ",
+    h("b", format.whole(found.filter(test).length)),
   );
 }
 
 function notices({ nodes, settings_problem: problem, watch_lost: watchLost }) {
   const madeUp = nodes.filter(isMadeUp);
   const kinds = [...new Set(madeUp.map((row) => row.origin))].sort().join(" and ");
-  const some = madeUp.length === nodes.length ? "Every node here comes" : `${format.count(madeUp.length, "node")} here, counted in the totals, came`;
+  const some =
+    madeUp.length === nodes.length
+      ? "Every node here comes"
+      : `${format.count(madeUp.length, "node")} here, counted in the totals, came`;
   return [
-    madeUp.length > 0 && notice("made-up", h("strong", `${kinds} data.`), ` ${some} from a trace, not from a live machine.`),
+    madeUp.length > 0 &&
+      notice("made-up", h("strong", `${kinds} data.`), ` ${some} from a trace, not from a live machine.`),
     problem && notice("bad", h("strong", "The last good settings stay in force."), ` ${problem}`),
-    watchLost && notice("warn", h("strong", "The Kubernetes API is out of reach."), " Nodes and pods may be out of date."),
+    watchLost &&
+      notice("warn", h("strong", "The Kubernetes API is out of reach."), " Nodes and pods may be out of date."),
   ];
 }
 
@@ -106,18 +134,38 @@ function totals(rows) {
   const silent = nodes.length - fresh.length;
   return h(
     "dl.stats",
-    stat("Nodes reporting", `${format.whole(fresh.length)} /${format.whole(nodes.length)}`,
+    stat(
+      "Nodes reporting",
+      `${format.whole(fresh.length)} /${format.whole(nodes.length)}`,
       silent ? `${format.whole(silent)} stale or without an agent` : "all are fresh",
-      meter(format.share(fresh.length, nodes.length), { heat: "calm" })),
-    stat("CPU in use", format.percent(cpuShare), cpus ? `${format.amount(cpu)} of ${format.whole(cpus)} CPUs` : "not measured",
-      meter(cpuShare)),
-    stat("Memory in use", format.percent(memoryShare),
-      installed ? `${format.bytes(memory)} of ${format.bytes(installed)}` : "not measured", meter(memoryShare)),
-    stat("Median memory traffic", format.traffic(median(counted.map((row) => row.traffic))),
-      counted.length ? `of ${format.count(counted.length, "node")}${guessed ? `, ${format.whole(guessed)} estimated` : ""}` : "not measured",
-      meter(median(buses))),
-    stat("On offer", format.millicores(spareCpu), spareCpu === null ? "no fresh node" : `and ${format.bytes(spareMemory)} of memory`,
-      spareShare !== null && meter(0, { spare: spareShare })),
+      meter(format.share(fresh.length, nodes.length), { heat: "calm" }),
+    ),
+    stat(
+      "CPU in use",
+      format.percent(cpuShare),
+      cpus ? `${format.amount(cpu)} of ${format.whole(cpus)} CPUs` : "not measured",
+      meter(cpuShare),
+    ),
+    stat(
+      "Memory in use",
+      format.percent(memoryShare),
+      installed ? `${format.bytes(memory)} of ${format.bytes(installed)}` : "not measured",
+      meter(memoryShare),
+    ),
+    stat(
+      "Median memory traffic",
+      format.traffic(median(counted.map((row) => row.traffic))),
+      counted.length
+        ? `of ${format.count(counted.length, "node")}${guessed ? `, ${format.whole(guessed)} estimated` : ""}`
+        : "not measured",
+      meter(median(buses)),
+    ),
+    stat(
+      "On offer",
+      format.millicores(spareCpu),
+      spareCpu === null ? "no fresh node" : `and ${format.bytes(spareMemory)} of memory`,
+      spareShare !== null && meter(0, { spare: spareShare }),
+    ),
   );
 }
 
@@ -130,7 +178,13 @@ function firstSteps() {
   return h(
     "section.card.welcome",
     h("h2", "No node has reported yet"),
-    h("p", "Start ", h("code", "elbowroom agent"), " on a machine, or send a trace with ", h("code", "elbowroom replay"),
-      ". Nodes appear here as they report."),
+    h(
+      "p",
+      "Start ",
+      h("code", "elbowroom agent"),
+      " on a machine, or send a trace with ",
+      h("code", "elbowroom replay"),
+      ". Nodes appear here as they report.",
+    ),
   );
 }

@@ -20,19 +20,29 @@ export const finePercent = formatter((value) => `${brief(100 * value)}%`);
 export const amount = formatter((value) => (value > 0 && value < 1 ? fixed(value, 2) : brief(value)));
 export const cpus = formatter((value) => `${amount(value)} CPUs`);
 export const millicores = formatter((value) => cpus(value / 1000));
-export const bytes = formatter((value) => (value ? scaled(value / 2 ** 20, 1024, ["MiB", "GiB", "TiB", "PiB"]) : "0 GiB"));
+export const bytes = formatter((value) =>
+  value ? scaled(value / 2 ** 20, 1024, ["MiB", "GiB", "TiB", "PiB"]) : "0 GiB",
+);
 export const traffic = formatter((value) => scaled(value / 1e9, 1000, ["GB/s", "TB/s"]));
 export const rate = formatter((value) => scaled(value, 1000, ["/s", "k/s", "M/s", "G/s", "T/s"]));
 export const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const words = (name) => name.replaceAll("_", " ").replace(/\b(cpu|ipc|l3|io)\b/g, (word) => word.toUpperCase());
 
 export const duration = formatter((seconds) => {
-  const [unit, length] = [["d", 86400], ["h", 3600], ["min", 60]].find(([, each]) => seconds >= 2 * each) ?? ["s", 1];
+  const [unit, length] = [
+    ["d", 86400],
+    ["h", 3600],
+    ["min", 60],
+  ].find(([, each]) => seconds >= 2 * each) ?? ["s", 1];
   return `${Math.round(seconds / length)} ${unit}`;
 });
 
 export const moment = formatter((seconds) =>
   new Date(1000 * seconds).toLocaleString("en-GB", {
-    day: "numeric", month: "short", hour: "2-digit", minute: "2-digit", second: "2-digit",
+    day: "numeric",
+    month: "short",
+    hour: "2-digit",
+    minute: "2-digit",
+    second: "2-digit",
   }),
 );

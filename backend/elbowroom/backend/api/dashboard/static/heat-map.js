@@ -4,24 +4,48 @@ import { h, onChoice, patch } from "./dom.js";
 import * as format from "./format.js";
 import { known, nodeLink, remember, rowKey } from "./route.js";
 import {
-  HEAT_LEVELS, badges, cpuShare, empty, isFresh, isMadeUp, level, memoryShare, scoreCaveat, scoreHeat, segments,
+  HEAT_LEVELS,
+  badges,
+  cpuShare,
+  empty,
+  isFresh,
+  isMadeUp,
+  level,
+  memoryShare,
+  scoreCaveat,
+  scoreHeat,
+  segments,
 } from "./widgets.js";
 
 const LABELLED = 48; // up to this many cells have room for words
-const byShare = (label, value, unsure = () => null) =>
-  ({ label, value, unsure, text: format.percent, heat: level, ends: ["0%", "100%"] });
+const byShare = (label, value, unsure = () => null) => ({
+  label,
+  value,
+  unsure,
+  text: format.percent,
+  heat: level,
+  ends: ["0%", "100%"],
+});
 const MEASURES = {
   score: {
-    label: "Score", value: (row) => row.score, unsure: scoreCaveat, text: format.whole, heat: scoreHeat,
+    label: "Score",
+    value: (row) => row.score,
+    unsure: scoreCaveat,
+    text: format.whole,
+    heat: scoreHeat,
     ends: ["100: roomy", "65: contended"],
   },
   cpu: byShare("CPU", cpuShare),
   memory: byShare("Memory", memoryShare),
   traffic: {
-    ...byShare("Traffic", (row) => row.bus_share, (row) => {
-      if (row.traffic_source === "estimated") return "estimated";
-      return row.bus_stated ? null : "of an assumed capacity";
-    }),
+    ...byShare(
+      "Traffic",
+      (row) => row.bus_share,
+      (row) => {
+        if (row.traffic_source === "estimated") return "estimated";
+        return row.bus_stated ? null : "of an assumed capacity";
+      },
+    ),
     ends: ["0%", "100% of a socket's bus"],
   },
 };
@@ -40,7 +64,10 @@ export function heatMap(query) {
     stop = Math.max(0, Math.min(stop, rows.length - 1));
     cells.dataset.size = size;
     patch(choices, segments("colour", MEASURES, measure));
-    patch(cells, rows.length ? rows.map((row, at) => cell(row, MEASURES[measure], size, at === stop)) : empty("No node matches."));
+    patch(
+      cells,
+      rows.length ? rows.map((row, at) => cell(row, MEASURES[measure], size, at === stop)) : empty("No node matches."),
+    );
     patch(key, legend(MEASURES[measure], rows));
   }
 
@@ -62,7 +89,12 @@ export function heatMap(query) {
     const columns = getComputedStyle(cells).gridTemplateColumns.split(" ").length;
     const from = placeOf(event.target);
     const to = {
-      ArrowLeft: from - 1, ArrowRight: from + 1, ArrowUp: from - columns, ArrowDown: from + columns, Home: 0, End: rows.length - 1,
+      ArrowLeft: from - 1,
+      ArrowRight: from + 1,
+      ArrowUp: from - columns,
+      ArrowDown: from + columns,
+      Home: 0,
+      End: rows.length - 1,
     }[event.key];
     if (to === undefined || event.altKey || event.metaKey) return;
     event.preventDefault();
@@ -122,7 +154,15 @@ function legend(measure, rows) {
   const measured = rows.filter((row) => valueOf(row, measure) !== null);
   const unsure = measured.filter(measure.unsure).length;
   return [
-    h("span.ramp", measure.ends[0], h("span", Array.from({ length: HEAT_LEVELS }, (_, heat) => h("i", { "data-heat": heat }))), measure.ends[1]),
+    h(
+      "span.ramp",
+      measure.ends[0],
+      h(
+        "span",
+        Array.from({ length: HEAT_LEVELS }, (_, heat) => h("i", { "data-heat": heat })),
+      ),
+      measure.ends[1],
+    ),
     !rows.every(isFresh) && swatch({ "data-heat": "stale" }, "not reporting"),
     rows.filter(isFresh).length > measured.length && swatch({ "data-heat": "absent" }, "not measured"),
     rows.some((row) => row.conflict) && swatch({ "data-heat": 1, class: "conflict" }, "identity conflict"),

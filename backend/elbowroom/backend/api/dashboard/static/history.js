@@ -30,7 +30,11 @@ export function history(name, query, signal) {
   function draw() {
     if (!node || !past) return;
     const offset = new Date().toLocaleTimeString("en", { timeZoneName: "short" }).split(" ").at(-1);
-    patch(aside, isMadeUp(node.row) && badge(node.row.origin, "made-up"), past.step && ` means of ${format.duration(past.step)}, times in ${offset}`);
+    patch(
+      aside,
+      isMadeUp(node.row) && badge(node.row.origin, "made-up"),
+      past.step && ` means of ${format.duration(past.step)}, times in ${offset}`,
+    );
     plans(past, node).forEach((plan, at) => charts[at].show(plan, past));
   }
 
@@ -40,16 +44,20 @@ export function history(name, query, signal) {
     const [wanted, { seconds }] = [AbortSignal.any([signal, asking.signal]), RANGES[range]];
     patch(choices, segments("range", RANGES, range));
     grid.setAttribute("aria-busy", "true");
-    poll(wanted, async () => {
-      past = await ask("history", { name, seconds }, wanted);
-      grid.setAttribute("aria-busy", "false");
-      patch(problem);
-      draw();
-      return past.time.length ? Math.min(seconds / 180, 120) : 3;
-    }, (error) => {
-      grid.setAttribute("aria-busy", "true");
-      patch(problem, notice("warn", h("strong", "History cannot be read just now."), ` ${error.message}`));
-    });
+    poll(
+      wanted,
+      async () => {
+        past = await ask("history", { name, seconds }, wanted);
+        grid.setAttribute("aria-busy", "false");
+        patch(problem);
+        draw();
+        return past.time.length ? Math.min(seconds / 180, 120) : 3;
+      },
+      (error) => {
+        grid.setAttribute("aria-busy", "true");
+        patch(problem, notice("warn", h("strong", "History cannot be read just now."), ` ${error.message}`));
+      },
+    );
   }
 
   onChoice(choices, "range", (chosen) => {
@@ -79,26 +87,49 @@ function combine(formula, ...columns) {
 
 function plans(past, node) {
   const bySocket = (title, text, column, more) => ({ title, text, series: socketSeries(past, column), ...more });
-  const share = (resource) => (reading) => combine(format.share, reading[`${resource}_used`], reading[`${resource}_capacity`]);
+  const share = (resource) => (reading) =>
+    combine(format.share, reading[`${resource}_used`], reading[`${resource}_capacity`]);
   const { machine } = past;
   const stalls = Object.entries(STALLS).map(([signal, label]) => ({ label, values: machine[signal] }));
   stalls.push({ label: "Stolen", values: combine(format.share, machine.cpu_stolen, machine.cpu_capacity) });
   return [
-    lending("CPU", "cpu", past, combine((each) => each / 1000, past.offer_millicores), node.offer?.cpu_watermark, format.cpus),
+    lending(
+      "CPU",
+      "cpu",
+      past,
+      combine((each) => each / 1000, past.offer_millicores),
+      node.offer?.cpu_watermark,
+      format.cpus,
+    ),
     lending("Memory", "memory", past, past.offer_bytes, node.offer?.memory_watermark, format.bytes),
     bySocket("CPU by socket", format.percent, share("cpu"), { top: 1 }),
-    bySocket(`Memory traffic${past.traffic_estimated ? ", estimated" : ""}`, format.traffic, (each) => each.memory_bytes_per_second),
+    bySocket(
+      `Memory traffic${past.traffic_estimated ? ", estimated" : ""}`,
+      format.traffic,
+      (each) => each.memory_bytes_per_second,
+    ),
     bySocket("IPC", format.decimal, (each) => each.ipc),
     bySocket("Memory by socket", format.percent, share("memory"), { top: 1 }),
     bySocket("L3 misses", format.rate, (each) => each.l3_misses_per_second),
-    { title: "Time stalled", text: format.finePercent, least: 0.04, series: stalls.map((each, at) => ({ ...each, colour: `--series-${at + 2}` })) },
+    {
+      title: "Time stalled",
+      text: format.finePercent,
+      least: 0.04,
+      series: stalls.map((each, at) => ({ ...each, colour: `--series-${at + 2}` })),
+    },
   ];
 }
 
 /** The machine stands in where no socket has the signal. */
 function socketSeries({ sockets, machine }, column) {
-  const series = sockets.map((each) => ({ label: `Socket ${each.socket}`, values: column(each), colour: `--series-${each.socket % 8}` }));
-  return series.some((each) => each.values) ? series : [{ label: "Machine", values: column(machine), colour: "--series-0" }];
+  const series = sockets.map((each) => ({
+    label: `Socket ${each.socket}`,
+    values: column(each),
+    colour: `--series-${each.socket % 8}`,
+  }));
+  return series.some((each) => each.values)
+    ? series
+    : [{ label: "Machine", values: column(machine), colour: "--series-0" }];
 }
 
 /** The offer is drawn on top of protected use, as together they are meant to stay under the watermark. */
@@ -114,9 +145,14 @@ function lending(title, resource, { machine }, offer, watermark, text) {
     top: largest || undefined,
     series: [
       { label: lends ? "Protected" : "Used", values: own, colour: "--used", area: true },
-      lends && { label: "With borrowers", values: used, colour: "--borrowed" },
+      lends && { label: "With borrowers", values: combine((total) => total, used, borrowed), colour: "--borrowed" },
       { label: "Offer", values: combine((a, b) => a + b, own, offer), shown: offer, colour: "--offer", onTopOf: 0 },
-      watermark && { label: "Watermark", values: combine((each) => each * watermark, capacity), colour: "--watermark", dash: [5, 4] },
+      watermark && {
+        label: "Watermark",
+        values: combine((each) => each * watermark, capacity),
+        colour: "--watermark",
+        dash: [5, 4],
+      },
     ].filter(Boolean),
   };
 }

@@ -22,31 +22,56 @@ export function scoreCard({ explanation }) {
     ...notes.map(sentence),
   ];
   return card(
-    "How the score came about", `profile ${profile}`,
-    h("ol.steps", parts.map((part) => scorer(part, weights))),
+    "How the score came about",
+    `profile ${profile}`,
+    h(
+      "ol.steps",
+      parts.map((part) => scorer(part, weights)),
+    ),
     h("p.result", h("span", sentence(summary)), h("b", format.score(score.score))),
-    h("p.remarks", remarks.filter(Boolean).map((text) => `${text}. `)),
+    h(
+      "p.remarks",
+      remarks.filter(Boolean).map((text) => `${text}. `),
+    ),
   );
 }
 
 function scorer({ scorer: name, weight, score, detail, stand_in: standIn }, weights) {
-  const label = [name, score !== null && h("small", `weight ${weight} of ${weights}`), standIn && badge("stand-in", "plain")];
+  const label = [
+    name,
+    score !== null && h("small", `weight ${weight} of ${weights}`),
+    standIn && badge("stand-in", "plain"),
+  ];
   if (score === null) return step(label, detail, h("b", absent("skipped")));
   const heat = scoreHeat(score);
-  return step(label, detail, meter(score / 100, { heat: heat > 3 ? heat : "calm" }), h("b", standIn && "≈", format.score(score)));
+  return step(
+    label,
+    detail,
+    meter(score / 100, { heat: heat > 3 ? heat : "calm" }),
+    h("b", standIn && "≈", format.score(score)),
+  );
 }
 
 export function offerCard({ offer, row }) {
-  const amounts = (each) => [h("b.wide", format.millicores(each.cpu_millicores)), h("b.wide", format.bytes(each.memory_bytes))];
-  if (row.state === "unknown") return card("How the offer came about", null, empty("No agent has reported, so nothing is offered."));
+  const amounts = (each) => [
+    h("b.wide", format.millicores(each.cpu_millicores)),
+    h("b.wide", format.bytes(each.memory_bytes)),
+  ];
+  if (row.state === "unknown")
+    return card("How the offer came about", null, empty("No agent has reported, so nothing is offered."));
   const { inputs } = offer;
   const terms = [
     `Use may reach ${format.percent(offer.cpu_watermark)} of CPU and ${format.percent(offer.memory_watermark)} of memory.`,
-    inputs.history_seconds !== undefined && ` The policy has seen ${format.duration(inputs.history_seconds)} of history.`,
+    inputs.history_seconds !== undefined &&
+      ` The policy has seen ${format.duration(inputs.history_seconds)} of history.`,
   ];
   return card(
-    "How the offer came about", `policy ${offer.policy}`,
-    h("ol.steps", offer.steps.map((each) => step(each.name, each.detail, amounts(each)))),
+    "How the offer came about",
+    `policy ${offer.policy}`,
+    h(
+      "ol.steps",
+      offer.steps.map((each) => step(each.name, each.detail, amounts(each))),
+    ),
     h("p.result", h("span", "On offer for the next hour"), amounts(offer.steps.at(-1))),
     h("p.remarks", terms),
     h("dl.facts.inputs", policyInputs(inputs)),
@@ -55,10 +80,14 @@ export function offerCard({ offer, row }) {
 
 /** The figures that the policy keeps for each resource. The present reading is at the top of the page. */
 function policyInputs(inputs) {
-  const names = Object.keys(inputs).filter((key) => key.startsWith("cpu_")).map((key) => key.slice("cpu_".length));
-  return names.filter((name) => !["capacity", "used", "borrowed"].includes(name)).map((name) => {
-    const text = name === "caution" ? format.decimal : format.finePercent;
-    const line = (label, resource) => h("dd", orAbsent(text(inputs[`${resource}_${name}`])), h("small", ` ${label}`));
-    return h("div", h("dt", sentence(format.words(name))), line("CPU", "cpu"), line("memory", "memory"));
-  });
+  const names = Object.keys(inputs)
+    .filter((key) => key.startsWith("cpu_"))
+    .map((key) => key.slice("cpu_".length));
+  return names
+    .filter((name) => !["capacity", "used", "borrowed"].includes(name))
+    .map((name) => {
+      const text = name === "caution" ? format.decimal : format.finePercent;
+      const line = (label, resource) => h("dd", h("small", `${label} `), orAbsent(text(inputs[`${resource}_${name}`])));
+      return h("div", h("dt", sentence(format.words(name))), line("CPU", "cpu"), line("Memory", "memory"));
+    });
 }

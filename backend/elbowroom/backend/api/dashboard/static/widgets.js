@@ -41,7 +41,7 @@ export function badges(row) {
     row.state === "stale" && badge("stale", "warn", "No recent sample"),
     row.state === "unknown" && badge("no agent", "warn", "No agent has reported under this name"),
     row.conflict && badge("identity conflict", "bad", "Another node claims the same system UUID"),
-    row.victims && badge(format.count(row.victims, "victim"), "bad", "Pods that a neighbour is slowing down") || null,
+    (row.victims && badge(format.count(row.victims, "victim"), "bad", "Pods that a neighbour is slowing down")) || null,
     lacksCounters(row) && badge("missing counters", "plain", "Memory traffic or IPC is not measured"),
     row.hypervisor_uuid && badge("hypervisor", "plain", "Measures for its guests, and is not scored"),
     isMadeUp(row) && badge(row.origin, "made-up", "From a trace, not from a live machine"),
@@ -89,8 +89,22 @@ export function table(label, headers, rows) {
     { tabindex: 0, role: "region", "aria-label": label },
     h(
       "table",
-      h("thead", h("tr", headers.map((text, column) => h("th", { scope: "col", ...align(column) }, text.replace(">", ""))))),
-      h("tbody", rows.map((cells) => h("tr", cells.map((cell, column) => h("td", align(column), orAbsent(cell)))))),
+      h(
+        "thead",
+        h(
+          "tr",
+          headers.map((text, column) => h("th", { scope: "col", ...align(column) }, text.replace(">", ""))),
+        ),
+      ),
+      h(
+        "tbody",
+        rows.map((cells) =>
+          h(
+            "tr",
+            cells.map((cell, column) => h("td", align(column), orAbsent(cell))),
+          ),
+        ),
+      ),
     ),
   );
 }
