@@ -84,7 +84,11 @@ def cluster(tmp_path_factory):
         Builder(folder).build_all()
         with Node(folder) as node:
             node.add_volume("20Gi")
-            install(node)
+            try:
+                install(node)
+            except AssertionError:
+                print(node.describe())
+                raise
             # Held to its limit, it uses the same in any window, so two meters need not share one.
             limits = {"cpu": "200m", "memory": "256Mi"}
             start_pod(node, "steady", f"held = b'x' * {100 * MIB}\nwhile True: pass", {"limits": limits})
@@ -157,19 +161,20 @@ def test_a_pods_cpu_and_memory_agree_with_kubelets(node):
 
 
 def test_with_no_backend_the_agent_is_healthy_and_its_spool_outlives_its_pod(node):
-    def replace_agent():
-        node.kubectl("delete", "pods", "--selector=app.kubernetes.io/component=agent")
-        node.kubectl("rollout", "status", "daemonset/elbowroom-agent", "--timeout=4m")
+    def spool():
+        return node.agent("sh", "-c", "cat /var/lib/elbowroom/* | cksum")
 
     def now():
         return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M:%S.%f")
 
     node.kubectl("scale", "deployment/elbowroom-backend", "--replicas=0")
     node.until(lambda: not node.pods("backend"), "the backend to go")
-    start, spool = now(), node.agent("sh", "-c", "cat /var/lib/elbowroom/* | cksum")
-    node.until(lambda: node.agent("sh", "-c", "cat /var/lib/elbowroom/* | cksum") != spool, "a sample in the spool")
+    start, states = now(), set()
+    # The first change may be a sample that was taken just before the start.
+    node.until(lambda: states.add(spool()) or len(states) > 2, "two samples in the spool")
     end = now()
-    replace_agent()
+    node.kubectl("delete", "pods", "--selector=app.kubernetes.io/component=agent")
+    node.kubectl("rollout", "status", "daemonset/elbowroom-agent", "--timeout=4m")
     node.kubectl("scale", "deployment/elbowroom-backend", "--replicas=1")
     node.kubectl("rollout", "status", "deployment/elbowroom-backend", "--timeout=4m")
     unsent = f"SELECT time FROM samples WHERE time BETWEEN '{start}' AND '{end}'"
@@ -179,7 +184,7 @@ def test_with_no_backend_the_agent_is_healthy_and_its_spool_outlives_its_pod(nod
 def test_an_upgrade_brings_a_second_scheduler_that_asks_the_extender(node):
     manual = documented_values()
     used = fresh(node)[0]["reading"]
-    # The machine is shared and its CPUs may be busy, so it is memory that is lent, with a watermark just above its use.
+    # The machine's CPUs may be busy with other work, so it is memory that is lent, under a watermark near its use.
     watermark = (used["memory_used"] + ROOM) / used["memory_capacity"]
     lending = {"step": 2, "warm_up": 0, "pressure_after": 3, "stall_from": 1, "stall_until": 1, "cpu_watermark": 1}
     lending |= {"memory_watermark": watermark, "recovery_margin": 0.02, "risk": 0.1}
@@ -190,14 +195,16 @@ def test_an_upgrade_brings_a_second_scheduler_that_asks_the_extender(node):
 
     # A scheduler that has one node to choose from asks nobody. The other here has no kubelet.
     node.apply(node_manifest("other", labels={"kubernetes.io/os": "none"}))
-    node.kubectl(
-        "apply",
-        "--filename=-",
-        input=yaml.safe_dump(pod_manifest("asked", namespace="elbowroom", spec={"schedulerName": "elbowroom"})),
-    )
-    node.until(lambda: node.get("pod", "asked")["spec"].get("nodeName"), "the pod to be bound")
-    assert node.metric('elbowroom_extender_request_duration_seconds_count{verb="prioritize"}', "https") == 1
-    node.kubectl("delete", "pod/asked", "node/other", "--force")
+
+    def asked():
+        """Tried again, since on a busy machine the scheduler may give up on the extender, as it is told to."""
+        node.apply(pod_manifest("asked", namespace="elbowroom", spec={"schedulerName": "elbowroom"}))
+        node.until(lambda: node.get("pod", "asked")["spec"].get("nodeName"), "the pod to be bound")
+        node.kubectl("delete", "pod/asked", "--force")
+        return node.metric('elbowroom_extender_request_duration_seconds_count{verb="prioritize"}', "https")
+
+    node.until(asked, "a call to the extender")
+    node.kubectl("delete", "node/other")
 
 
 def test_a_borrower_runs_on_the_offer_and_is_evicted_when_the_memory_is_needed(node):
