@@ -47,7 +47,7 @@ class Agents:
 
     def unanswered(self):
         counts = self.counts()
-        return counts["sent"] - counts["stored"] - counts["deferred"]
+        return counts["sent"] - counts["stored"]
 
     def stop(self):
         assert self.process.terminate(timeout=120) == 0, self.process.log[-3000:]

@@ -82,18 +82,31 @@ async def _agent(node, nodes, pods, endpoint, metadata, counts, stop):
     method = channel.stream_stream("/elbowroom.v1.TelemetryService/Report")
     call = method(wait_for_ready=True, metadata=metadata)
 
+    taken, backlog = {}, []  # when each unacknowledged sample was taken, and which must be sent again
+
+    def add(request, sequence, **fields):
+        sample = request.deliveries.add(
+            sequence=sequence, age=(time.time_ns() - taken[sequence]) / 1e9, **fields
+        ).sample
+        sample.CopyFrom(samples[sequence % PODS_EVERY])
+        sample.time.FromNanoseconds(taken[sequence])
+
     async def listen():
         async for data in call:
             response = telemetry_pb2.ReportResponse.FromString(data)
             counts["stored"] += sum(each.stored for each in response.acknowledgements)
             counts["deferred"] += len(response.deferred)
+            backlog.extend(response.deferred)
+            for each in response.acknowledgements:
+                del taken[each.sequence]
 
     listener = asyncio.create_task(listen())
     who, turn = source(node_name(node), cpus=CPUS, sockets=2, memory=256 * GIB), node
     while not stop.is_set():
-        sample = samples[turn % PODS_EVERY]
-        sample.time.GetCurrentTime()
-        request = telemetry_pb2.ReportRequest(source=who, deliveries=[{"sequence": turn, "sample": sample, "age": 0}])
+        request, taken[turn] = telemetry_pb2.ReportRequest(source=who), time.time_ns()
+        add(request, turn)
+        if backlog:
+            add(request, backlog.pop(), backlog=True)
         await call.write(request.SerializeToString())
         counts["sent"] += 1
         counts["connected"] += who is not None

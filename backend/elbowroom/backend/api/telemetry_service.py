@@ -19,6 +19,9 @@ from elbowroom.v1.telemetry_pb2 import Acknowledgement, ReportRequest, ReportRes
 Context = grpc.aio.ServicerContext[ReportRequest, ReportResponse]
 
 _TAKEN_AT_ONCE = 16  # between two turns of the event loop
+# The samples of different agents are taken together, at ticks. One by one, each would find the CPU's caches cold.
+_TICK_SECONDS = 0.02
+_UNHURRIED_SECONDS = 1.0  # a stream that sends more often than this does not wait for the tick
 _MOST_UNREAD = 8 * limits.MAX_DELIVERIES
 
 
@@ -27,6 +30,7 @@ class _Outbox:
 
     def __init__(self, context: Context) -> None:
         self.awaited = 0  # deliveries that have had no answer yet
+        self.received_at = 0.0  # the stream's last message
         self._context = context
         self._acknowledgements: list[Acknowledgement] = []
         self._deferred: list[int] = []
@@ -131,9 +135,12 @@ class TelemetryService(telemetry_pb2_grpc.TelemetryServiceServicer):
         intake, deliveries = self._intake, request.deliveries
         dropped = request.dropped_samples if request.HasField("dropped_samples") else None
         # Ages count from the message's arrival, however long its last delivery waits for its turn.
-        received_at = self._clock()
+        received_at, previous = self._clock(), outbox.received_at
+        outbox.received_at = received_at
         if len(deliveries) > 1:
             await intake.writer.wait_for_room()
+        elif received_at - previous > _UNHURRIED_SECONDS:
+            await asyncio.sleep(_TICK_SECONDS - received_at % _TICK_SECONDS)
         for count, delivery in enumerate(deliveries, 1):
             outbox.awaited += 1
             if isinstance(source, RefusedError):

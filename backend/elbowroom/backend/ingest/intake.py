@@ -67,7 +67,7 @@ class Intake:
             self._stored.inc()
             sender.acknowledge(acknowledgement)
 
-        pod_rows = self._pod_rows.add(system, sample, moved)
+        pod_rows = self._pod_rows.add(system, sample, moved, self.writer.is_busy)
         present = _present(system, sample, delivery) if moved else None
         machine_only = sample if sample.pods is None else msgspec.structs.replace(sample, pods=None)
         self.writer.submit(Pending(system, machine_only, pod_rows, present, committed), urgent)

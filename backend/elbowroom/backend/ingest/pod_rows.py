@@ -65,8 +65,11 @@ class PodRows:
         self._open: dict[tuple[System, bool], tuple[int, _Totals]] = {}
         fleet.forget_listeners.append(self._forget)
 
-    def add(self, system: System, sample: Sample, present: bool) -> list[PodRow]:
-        """The rows that this sample completes, still without their system's id. A backlog is averaged by itself."""
+    def add(self, system: System, sample: Sample, present: bool, busy: bool = False) -> list[PodRow]:
+        """The rows that this sample completes, still without their system's id. A backlog is averaged by itself.
+
+        A node's first rows come at once, unless the writer is `busy`: after a restart, that is the whole fleet's.
+        """
         if sample.pods is None or not sample.pods.readings:
             return []
         offset = zlib.crc32(system.name.encode()) * _PERIOD_US >> 32  # or the whole fleet would write at once
@@ -74,7 +77,8 @@ class PodRows:
         boundary = sample.time_us - since
         last, totals = self._open.get((system, present)) or (None, _Totals())
         totals.add(sample.pods)
-        if boundary == last:
+        if boundary == last or (last is None and busy):
+            self._open[system, present] = (boundary, totals)
             return []
         self._open[system, present] = (boundary, _Totals())
         known, observed_at = self._cluster.pods_on(system.name), sample.observed_at - since / 1e6

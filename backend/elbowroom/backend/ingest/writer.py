@@ -24,8 +24,9 @@ log = logging.getLogger(__name__)
 MOST_ROWS = 80_000  # held uncommitted: about 20 s of 5,000 nodes, in 60 MB
 _BACKLOG_ROWS = MOST_ROWS // 2  # the rest is kept for the present
 _PACED_ROWS = MOST_ROWS // 10  # from here on, those who send in bulk are made to wait
-_BATCH_ROWS = 2_000
-_GATHER_SECONDS = 0.1
+_BATCH_ROWS = 5_000
+_GATHER_SECONDS = 0.05
+_BUSY_ROWS, _BUSY_GATHER_SECONDS = 200, 0.25  # a large fleet is committed less often, which costs less a sample
 _RETRY_SECONDS = 1.0
 _PATIENCE_SECONDS = 2.0
 _RELEASED_AT_ONCE = 16  # each acknowledgement wakes a stream, and the extender must get a turn between them
@@ -66,6 +67,10 @@ class Writer:
         heads = [queue[0].queued_at for queue in (self._batch, self._present, self._backlog) if queue]
         return now - min(heads, default=now)
 
+    @property
+    def is_busy(self) -> bool:
+        return self._rows > _BUSY_ROWS
+
     def accepts(self, urgent: bool) -> bool:
         return self._rows < (MOST_ROWS if urgent else _BACKLOG_ROWS)
 
@@ -90,24 +95,34 @@ class Writer:
             await self._progress.wait()
 
     async def run(self) -> None:
-        while True:
-            await self._work.wait()
-            if self._rows < _BATCH_ROWS:
-                await asyncio.sleep(_GATHER_SECONDS)
-            self._batch = self._batch or self._take()
-            try:
-                await self._commit()
-            except ElbowroomError as error:
-                if self._problem != str(error):
-                    log.warning("nothing is being stored or acknowledged, and scores go on from memory: %s", error)
-                self._problem = str(error)
-                self._announce()
-                await asyncio.sleep(_RETRY_SECONDS)
-                continue
-            if self._problem:
-                log.info("the database is back")
-            self._problem = None
-            await self._release()
+        async with asyncio.TaskGroup() as releases:
+            busy = False
+            while True:
+                await self._work.wait()
+                if self._rows < _BATCH_ROWS:
+                    await asyncio.sleep(_BUSY_GATHER_SECONDS if busy else _GATHER_SECONDS)
+                self._batch = self._batch or self._take()
+                busy = len(self._batch) > _RELEASED_AT_ONCE
+                if await self._try_commit():
+                    releases.create_task(self._release(self._batch))  # while the next batch is being written
+                    self._batch = []
+                    if not (self._present or self._backlog):
+                        self._work.clear()
+
+    async def _try_commit(self) -> bool:
+        try:
+            await self._commit()
+        except ElbowroomError as error:
+            if self._problem != str(error):
+                log.warning("nothing is being stored or acknowledged, and scores go on from memory: %s", error)
+            self._problem = str(error)
+            self._announce()
+            await asyncio.sleep(_RETRY_SECONDS)
+            return False
+        if self._problem:
+            log.info("the database is back")
+        self._problem = None
+        return True
 
     def _take(self) -> list[Pending]:
         batch, rows = [], 0
@@ -124,15 +139,12 @@ class Writer:
                 return
             await self._registrar.verify()
 
-    async def _release(self) -> None:
-        batch, self._batch = self._batch, []
+    async def _release(self, batch: list[Pending]) -> None:
         for count, pending in enumerate(batch, 1):
             pending.committed()
             self._rows -= pending.rows
             if count % _RELEASED_AT_ONCE == 0:
                 await asyncio.sleep(0)
-        if not (self._present or self._backlog):
-            self._work.clear()
         self._announce()
 
     def _announce(self) -> None:

@@ -22,7 +22,7 @@ from elbowroom.backend.kube.wire import Object, Wire
 
 logger = logging.getLogger(__name__)
 
-PAGE_SIZE = 100
+PAGE_SIZE = 500  # etcd counts all that remains for each page, so smaller ones make a large list slow
 _PAGE_TRIES = 5
 _SLICE = 10  # objects between two turns of the event loop
 _SWEEP_SLICE = 2000
@@ -188,7 +188,8 @@ class Reflector(Generic[T]):
 
     def _request(self, metadata_kind: str, parameters: Mapping[str, Any]) -> httpx2.Request:
         accept = _METADATA_ONLY.format(metadata_kind) if self._kind.type is Object else "application/json"
-        headers = {"Accept": accept, "Accept-Encoding": "identity"}  # unpacking would cost more than decoding
+        # The server sends a page in chunks of a few kilobytes, each of which costs httpx more than unpacking it does.
+        headers = {"Accept": accept, "Accept-Encoding": "identity" if "watch" in parameters else "gzip"}
         timeout = httpx2.Timeout(10, read=_WATCH_SECONDS + 10)
         parameters = {**self._kind.parameters, **parameters}
         return self._http.build_request("GET", self._kind.path, params=parameters, headers=headers, timeout=timeout)

@@ -36,7 +36,7 @@ def insert_new(connection: Connection, table: Table, rows: Rows) -> None:
 
 
 def insert_new_plain(connection: Connection, table: Table, rows: Rows) -> None:
-    """`insert_new`, many times faster, for rows whose only text is times and fixed words: NOTHING IS ESCAPED.
+    """`insert_new`, many times faster, for rows whose text is known to be harmless: NOTHING IS ESCAPED.
 
     A JSON array of arrays is a VALUES list but for its brackets, and has null for NaN.
     """

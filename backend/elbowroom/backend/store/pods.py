@@ -1,6 +1,7 @@
 """Storing what pods used."""
 
 import operator
+import re
 from collections.abc import Sequence
 
 import msgspec
@@ -9,6 +10,8 @@ from sqlalchemy import Connection
 from elbowroom.backend.readings import PodReading
 from elbowroom.backend.store import bulk, schema
 from elbowroom.backend.store.columns import text_of_micros, text_of_seconds
+
+_PLAIN = re.compile(r"[A-Za-z0-9./_-]*")  # what Kubernetes names are made of, none of which SQL needs escaped
 
 
 class PodRow(msgspec.Struct, frozen=True, gc=False):
@@ -35,4 +38,9 @@ def insert(connection: Connection, rows: Sequence[PodRow]) -> None:
         names = (row.namespace, row.name, row.workload, row.borrower)
         values.append((row.system_id, time, uid, observed_at, row.duration, *names, *signals))
     values.sort(key=operator.itemgetter(0, 1, 2))  # InnoDB fills its pages only when keys come in order
-    bulk.insert_new(connection, schema.pod_samples, values)
+    texts = "".join([text for row in rows for text in _texts(row) if text])
+    (bulk.insert_new_plain if _PLAIN.fullmatch(texts) else bulk.insert_new)(connection, schema.pod_samples, values)
+
+
+def _texts(row: PodRow) -> tuple[str | None, ...]:
+    return row.reading.uid, row.reading.memory_traffic_source, row.namespace, row.name, row.workload

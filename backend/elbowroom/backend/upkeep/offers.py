@@ -18,8 +18,8 @@ from elbowroom.v1.errors import ElbowroomError
 log = logging.getLogger(__name__)
 
 _PERIOD_SECONDS = 1.0
-_BATCH = 250  # states or offers in one round, which bounds its cost whatever the fleet's size
-_SLICE = 50
+_BATCH, _CHECKED = 250, 100  # states and offers in one round, which bounds its cost whatever the fleet's size
+_SLICE = 25
 _OVERLAP_SECONDS = 5.0  # for a save that committed late
 _RISE_SECONDS = 60.0  # a rise is recorded no sooner after the last row, so that a restless node fills no table
 
@@ -123,7 +123,7 @@ class OfferKeeper:
 
     async def _record_changes(self) -> None:
         self._to_check = self._to_check or list(self._fleet.nodes)
-        names, self._to_check = self._to_check[:_BATCH], self._to_check[_BATCH:]
+        names, self._to_check = self._to_check[:_CHECKED], self._to_check[_CHECKED:]
         rows = []
         for count, name in enumerate(names, 1):
             system = self._fleet.nodes.get(name)
