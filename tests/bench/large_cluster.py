@@ -12,7 +12,15 @@ from pathlib import Path
 
 from elbowroom.v1.identity import derive_uuid
 from tests.bench.simulated_agents import CPUS, node_name, pod_uid
-from tests.support.processes import wait_for
+
+
+# With its cache, the API server would spend minutes of this machine's CPU on loading it after each start.
+API_FLAGS = ("--watch-cache=false",)
+
+
+def _etcd(plane, call, body):
+    with urllib.request.urlopen(f"{plane.etcd_url}/v3/kv/{call}", json.dumps(body).encode()) as response:
+        return json.load(response)["header"]["revision"]
 
 
 def _put(plane, objects):
@@ -22,7 +30,8 @@ def _put(plane, objects):
     objects = iter(objects)
     while batch := list(itertools.islice(objects, 128)):
         puts = [{"requestPut": {"key": encoded(f"/registry/{key}"), "value": encoded(value)}} for key, value in batch]
-        urllib.request.urlopen(f"{plane.etcd_url}/v3/kv/txn", json.dumps({"success": puts}).encode()).close()
+        revision = _etcd(plane, "txn", {"success": puts})
+    return revision
 
 
 def _template(item):
@@ -54,13 +63,12 @@ def populate(plane, nodes, pods_a_node):
     _put(plane, map(node_copy, range(nodes)))
     _put(plane, itertools.starmap(pod_copy, itertools.product(range(nodes), range(pods_a_node))))
     plane.start_api()
-    wait_for(lambda: plane.get("/api/v1/pods?limit=1&resourceVersion=0&fieldSelector=spec.nodeName=x"), timeout=300)
 
 
 def expire_watches(plane):
-    """Restarts the API server on a newer revision, so that every watch has to list anew."""
+    """Restarts the API server on a compacted etcd, so that every watch has to list anew."""
     plane.api.kill()
-    _put(plane, [("filler", "")])
+    _etcd(plane, "compaction", {"revision": [_put(plane, [("filler", "")]) for _ in range(2)][-1]})
     plane.start_api()
 
 

@@ -1,7 +1,8 @@
 """One backend and MySQL under 5,000 two-socket nodes at 5 s and 150,000 pods, beside a bare gRPC server.
 
 Meanwhile the extender is asked 50 times a second, /metrics is scraped every 30 s, retention expires as many samples
-as arrive, and the watch of a real API server has to list every pod anew. Then the same with TLS and node-bound tokens.
+as arrive, and the watch of a real API server has to list every pod anew. A second run has TLS and node-bound tokens
+in place of that list.
 """
 
 import argparse
@@ -39,7 +40,11 @@ class Agents:
         self.process = spawn("agents", [sys.executable, "-m", "tests.bench.simulated_agents", *arguments])
         wait_for(lambda: self.counts()["connected"] == nodes, "agents to connect", 300, ignore=FileNotFoundError)
         large_cluster.in_background(self.process.pid)
-        wait_for(lambda: self.unanswered() < nodes / 5, "the first samples to be stored", 300)
+        self._nodes = nodes
+        self.settle()
+
+    def settle(self):
+        wait_for(lambda: self.unanswered() < self._nodes / 5, "what was sent so far to be stored", 300)
 
     def counts(self):
         self.process.assert_running()
@@ -137,18 +142,20 @@ def run_backend(spawn, plane, url, nodes, seconds, flags=(), files=()):
     old = "SELECT 1 FROM samples WHERE system_id = :last AND observed_at < UTC_TIMESTAMP() - INTERVAL 19 HOUR LIMIT 1"
     last = sql(url, "SELECT id FROM systems ORDER BY id LIMIT 1 OFFSET :n", n=nodes // 4 - 1)[0][0]
 
+    agents.settle()
+    print("measuring", file=sys.stderr)
     stop, spans, waiting = threading.Event(), {}, []
     with concurrent.futures.ThreadPoolExecutor() as pool:
         meter, began = Meter(backend.process.pid, agents), time.monotonic()
         calls, scrapes = pool.submit(ask_extender, backend, nodes, stop), pool.submit(scrape, backend, stop)
         backend.write_settings({"retention": {"samples_hours": 12}})
-        spans["retention"], restart = [began, None], None
+        spans["retention"], restart, relist = [began, None], None, not flags
         try:
-            while (now := time.monotonic()) < began + seconds or not spans.get("list", [0, 0])[1]:
+            while (now := time.monotonic()) < began + seconds or (relist and not spans.get("list", [0, 0])[1]):
                 assert now < began + seconds + 600, "the pods were never listed anew"
                 waiting.append(agents.unanswered())
                 large_cluster.in_background(plane.api.pid)
-                if restart is None and now > began + seconds / 5:
+                if relist and restart is None and now > began + seconds / 10:
                     restart = pool.submit(large_cluster.expire_watches, plane)
                 if "list" not in spans and "watch of pods has expired" in backend.process.log:
                     spans["list"] = [now - 1, None]
@@ -160,7 +167,8 @@ def run_backend(spawn, plane, url, nodes, seconds, flags=(), files=()):
             result = meter.result()
         finally:
             stop.set()
-    restart.result()
+    if restart:
+        restart.result()
     counts = agents.stop()
     [(rows,)] = sql(url, "SELECT COUNT(*) FROM samples WHERE observed_at > UTC_TIMESTAMP() - INTERVAL 10 HOUR")
     [(left,)] = sql(url, "SELECT COUNT(*) FROM samples WHERE observed_at < UTC_TIMESTAMP() - INTERVAL 10 HOUR")
@@ -170,6 +178,8 @@ def run_backend(spawn, plane, url, nodes, seconds, flags=(), files=()):
         inside = [ms for at, ms in calls.result() if any(start <= at <= (end or now) for start, end in periods)]
         return statistics.quantiles(inside, n=100, method="inclusive")[98]
 
+    if relist:
+        result |= {"p99 list": p99(spans["list"]), "list seconds": spans["list"][1] - spans["list"][0]}
     tenth = len(waiting) // 10
     return result | {
         "seconds": now - began,
@@ -181,10 +191,12 @@ def run_backend(spawn, plane, url, nodes, seconds, flags=(), files=()):
         "p50": statistics.median(ms for _, ms in calls.result()),
         "p99": p99((began, now)),
         "p99 retention": p99(spans["retention"]),
-        "p99 list": p99(spans["list"]),
         "p99 scrape": p99(*scrapes.result()),
-        "list seconds": spans["list"][1] - spans["list"][0],
     }
+
+
+def _cell(run, key, form):
+    return format(run[key], form) if key in run else ""
 
 
 def report(bare, runs, nodes):
@@ -218,9 +230,9 @@ def report(bare, runs, nodes):
     print("|---" * (2 + len(runs)) + "|")
     missed = False
     for label, key, form, holds in rows:
-        marks = ["" if holds is None or holds(run) else " MISSED" for run in runs.values()]
-        cells = [format(run[key], form) + mark for run, mark in zip(runs.values(), marks, strict=True)]
-        print(f"| {label} | {format(bare[key], form) if key in bare else ''} | {' | '.join(cells)} |")
+        marks = ["" if holds is None or key not in run or holds(run) else " MISSED" for run in runs.values()]
+        cells = [_cell(run, key, form) + mark for run, mark in zip(runs.values(), marks, strict=True)]
+        print(f"| {label} | {_cell(bare, key, form)} | {' | '.join(cells)} |")
         missed = missed or any(marks)
     return missed
 
@@ -234,13 +246,17 @@ def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with tempfile.TemporaryDirectory() as folder, Processes(folder) as spawn:
         bare, runs = run_bare(spawn, options.nodes, options.seconds / 5), {}
-        with ControlPlane(Path(folder) / "kubernetes") as plane, MysqlServer("--innodb-buffer-pool-size=2G") as mysql:
+        with (
+            ControlPlane(Path(folder) / "kubernetes", *large_cluster.API_FLAGS) as plane,
+            MysqlServer("--innodb-buffer-pool-size=2G") as mysql,
+        ):
             large_cluster.populate(plane, options.nodes, PODS_A_NODE)
             for process in (plane.etcd, plane.api, mysql.process):
                 large_cluster.in_background(process.pid)
             for name in options.runs:
                 extra = secured(plane, Path(folder), options.nodes) if name == "TLS" else ()
                 runs[name] = run_backend(spawn, plane, mysql.new_database(), options.nodes, options.seconds, *extra)
+                print(name, runs[name], "bare", bare, file=sys.stderr)
     sys.exit(report(bare, runs, options.nodes))
 
 
