@@ -13,7 +13,6 @@ from pathlib import Path
 from elbowroom.v1.identity import derive_uuid
 from tests.bench.simulated_agents import CPUS, node_name, pod_uid
 
-
 # With its cache, the API server would spend minutes of this machine's CPU on loading it after each start.
 API_FLAGS = ("--watch-cache=false",)
 
