@@ -10,8 +10,13 @@ run: .venv/.runtime  ## a backend and this machine's agent, on loopback
 demo: .venv/.runtime  ## a dozen simulated nodes and the dashboard
 	$(BIN)/elbowroom demo
 
-test: tools  ## everything that needs no kubelet
+test: tools  ## everything that needs no kubelet, or some of it: make test ARGS="-k spool"
+ifdef ARGS
 	$(BIN)/pytest $(ARGS)
+else
+	$(BIN)/pytest -m alone
+	$(BIN)/pytest -m 'not alone' --numprocesses 2 --dist loadfile
+endif
 
 test-node: tools  ## the image and the chart on a real kubelet, in a sandbox; needs root
 	$(BIN)/pytest tests/node $(ARGS)

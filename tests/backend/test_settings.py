@@ -49,7 +49,9 @@ def test_a_bad_file_gets_one_line_that_names_the_cause(text, complaint):
     assert "\n" not in str(raised.value)
 
 
-KEYS = st.sampled_from([*Settings.__struct_fields__, "profiles", "weights", "cpu", "policy", "risk", "most", "evict"])
+KEYS = st.sampled_from(
+    [*Settings.__struct_fields__, "profiles", "weights", "cpu", "policy", "risk", "max_profiles", "evict"]
+)
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8) | st.dates() | st.binary(max_size=4),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),

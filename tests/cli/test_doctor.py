@@ -10,6 +10,8 @@ from tests.support.hosts import CLOCK, CPUS, Host, need_perf_events
 from tests.support.processes import ELBOWROOM, cli_json, environment, run_cli
 from tests.support.tools import missing, tool
 
+pytestmark = pytest.mark.alone
+
 # Answers perf_event_open with EPERM, as a container runtime's default profile does, and runs its arguments.
 UNDER_SECCOMP = """
 import ctypes, os, struct, sys

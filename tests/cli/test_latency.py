@@ -84,7 +84,14 @@ def test_garbage_is_read_or_raises_value_error(at, cut, new):
 @pytest.fixture
 def options(kube, tmp_path):
     (tmp_path / "token").write_text(kube.tokens["admin"] + "\n")
-    return ["--token-file", tmp_path / "token", "--ca-file", kube.ca_file, "--state", tmp_path / "state"]
+    return [
+        "--scheduler-token-file",
+        tmp_path / "token",
+        "--scheduler-ca-file",
+        kube.ca_file,
+        "--state",
+        tmp_path / "state",
+    ]
 
 
 def test_a_real_schedulers_latency_between_two_moments(kube, options):
@@ -135,8 +142,8 @@ def test_each_failure_names_its_remedy(kube, options, tmp_path):
     for arguments, words in [
         (["gather", "--url", kube.url, *options], "run 'elbowroom latency start' first"),
         (["start", "--url", kube.url, "--state", notes], "remove it, or name another"),
-        (["start", "--url", kube.url, *state], "pass --ca-file"),
-        (["start", "--url", kube.url, *trusted], "pass --token-file"),
+        (["start", "--url", kube.url, *state], "pass --scheduler-ca-file"),
+        (["start", "--url", kube.url, *trusted], "pass --scheduler-token-file"),
         (["start", "--url", kube.url, *options], "is not a kube-scheduler's /metrics"),
         (["start", "--scheduler-pod", "s", "--kubeconfig", kube.kubeconfig, *state], 'pods "s" not found'),
     ]:

@@ -8,6 +8,8 @@ from tests.support.hosts import CHANNEL_BYTES_PER_SECOND, CPUS, Host, need_perf_
 from tests.support.mysql import sql
 from tests.support.processes import wait_for
 
+pytestmark = pytest.mark.alone
+
 COLUMNS = "memory_read_bytes_per_second, memory_write_bytes_per_second, memory_bytes_per_second, ipc, counter_coverage"
 
 

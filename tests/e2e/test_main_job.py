@@ -1,11 +1,14 @@
 """This machine's counters become a stored sample, a score and an offer."""
 
 import psutil
+import pytest
 
 from tests.support.cgroups import BUSY
 from tests.support.hosts import CPUS
 from tests.support.mysql import sql
 from tests.support.processes import ELBOWROOM, cli_json, wait_for
+
+pytestmark = pytest.mark.alone
 
 
 def test_this_machine_is_stored_scored_and_still_there_after_a_restart(start_backend, database_url, spawn, tmp_path):

@@ -2,10 +2,14 @@
 
 import sys
 
+import pytest
+
 from tests.support.cgroups import BUSY, PodCgroups
 from tests.support.hosts import CPUS, Host
 from tests.support.processes import wait_for
 from tests.support.tools import missing
+
+pytestmark = pytest.mark.alone
 
 BURSTS = """
 import time

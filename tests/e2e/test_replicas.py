@@ -82,3 +82,12 @@ def test_one_replica_leads_and_another_takes_over_when_it_stops_or_hangs(kube, s
     assert kube.get(LEASE)["spec"]["leaseTransitions"] == 2
     first.process.kill()
     kube.delete(LEASE)
+
+
+def test_a_rename_through_one_replica_never_refreshes_the_old_name_on_another(start_backend, mysql_url):
+    first, second = start_backend(database=mysql_url), start_backend(database=mysql_url)
+    first.report(source("old", UUID), delivery(age=600, cpu_used=1))
+    sql(mysql_url, "UPDATE systems SET updated_at = '2020-01-01 00:00:00'")
+    second.report(source("new", UUID), delivery(cpu_used=2))
+    fresh = wait_for(lambda: [name for name, state in nodes(first, lambda n: n.state).items() if state == "fresh"])
+    assert fresh == ["new"]

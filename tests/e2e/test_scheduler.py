@@ -71,6 +71,7 @@ def test_pods_avoid_heavy_memory_traffic_with_the_extender_and_not_without_or_in
     assert backend.metric('elbowroom_shadow_choices_total{choice="same"}') == 0
 
 
+@pytest.mark.alone
 def test_pods_avoid_a_real_agents_cpu_while_a_real_process_keeps_it_busy(kube, spawn, start_backend, tmp_path):
     if len(CPUS) < 2:
         missing("two CPUs are needed")

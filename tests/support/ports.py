@@ -52,7 +52,7 @@ async def _body_length(request):
 
 
 @contextlib.asynccontextmanager
-async def open_ports(client=None, ready=lambda: True, **options):
+async def open_ports(client=None, **options):
     """`options` are those of SecurityOptions. `.channel` and `.http` are clients without TLS."""
     registry = CollectorRegistry()
     guard = Guard(SecurityOptions(**options), client, Cluster(), registry, sweep_seconds=0.05)
@@ -60,7 +60,7 @@ async def open_ports(client=None, ready=lambda: True, **options):
     async with contextlib.AsyncExitStack() as stack:
         rpc = await start_grpc("127.0.0.1:0", [_Echo(guard)], guard)
         stack.push_async_callback(rpc.stop)
-        http = await start_http("127.0.0.1:0", routes, guard, ready)
+        http = await start_http("127.0.0.1:0", routes, guard)
         stack.push_async_callback(http.stop)
         yield SimpleNamespace(
             grpc_address=rpc.address,

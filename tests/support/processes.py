@@ -15,12 +15,13 @@ import pytest
 ELBOWROOM = [sys.executable, "-m", "elbowroom.cli"]
 _ports = random.Random()
 _given = set()
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])  # test processes draw from different ports
 
 
 def free_port():
     """A port below the ephemeral range, so that no outgoing connection takes it before its server does."""
     while True:
-        port = _ports.randrange(12000, 32000)
+        port = _ports.randrange(12000 + _WORKER % 4, 32000, 4)
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))

@@ -96,6 +96,22 @@ SIGNALS = _units(Reading)
 POD_SIGNALS = _units(PodReading)
 
 
+def ipc_of(instructions: float | None, cycles: float | None) -> float | None:
+    """None unless both were counted, and their ratio is one that a CPU can reach."""
+    if instructions is None or not cycles or instructions > SIGNALS["ipc"].maximum * cycles:
+        return None
+    return instructions / cycles
+
+
+def stall_beyond_limit(pod: PodReading) -> float | None:
+    """The share of time that a pod waited for a CPU, less what its own limit caused."""
+    waited, throttled = pod.cpu_pressure, pod.cpu_throttled
+    if waited is None or not throttled:
+        return waited
+    # The two are counted differently, so what is left of a mostly throttled pod's stall is only noise.
+    return waited - throttled if waited > 2 * throttled else 0.0
+
+
 def completed(machine: Reading, sockets: tuple[Reading, ...] = ()) -> Reading:
     """The reading with what follows from the rest filled in: sums over sockets, total traffic, and IPC."""
     filled: dict[str, object] = {}
@@ -118,10 +134,8 @@ def completed(machine: Reading, sockets: tuple[Reading, ...] = ()) -> Reading:
             filled["memory_bytes_per_second"] = reads + writes
         elif machine.memory_traffic_source == "estimated":  # core events see reads alone
             filled["memory_bytes_per_second"] = reads
-    if machine.ipc is None and machine.instructions_per_second is not None and machine.cycles_per_second:
-        ipc = machine.instructions_per_second / machine.cycles_per_second
-        if ipc <= SIGNALS["ipc"].maximum:
-            filled["ipc"] = ipc
+    if machine.ipc is None and (ipc := ipc_of(machine.instructions_per_second, machine.cycles_per_second)) is not None:
+        filled["ipc"] = ipc
     return msgspec.structs.replace(machine, **filled) if filled else machine
 
 

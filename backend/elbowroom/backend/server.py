@@ -128,7 +128,7 @@ async def running(options: Options, clock: Callable[[], float] = time.time) -> A
     replica = Replica(fleet, database, writer.id, clock)
     offers = OfferKeeper(lender, database, leadership, clock)
     profiles = WorkloadKeeper(workloads, database, leadership, clock)
-    retention = Retention(database, lambda: settings.current.retention, leadership, clock)
+    retention = Retention(database, lambda: settings.current.retention, leadership, clock, lambda: fleet.stale_after)
     loops: list[Step] = [writer.run, replica.run, offers.run, profiles.run, retention.run]
     loops.append(lambda: settings.follow(apply_settings))
     if client:
@@ -156,7 +156,7 @@ async def running(options: Options, clock: Callable[[], float] = time.time) -> A
         stack.push_async_callback(_briefly, writer.drain)
         grpc_server = await start_grpc(options.grpc, services, guard)
         stack.push_async_callback(grpc_server.stop)
-        http_server = await start_http(options.http, routes, guard, ready=lambda: True)
+        http_server = await start_http(options.http, routes, guard)
         stack.push_async_callback(http_server.stop)
         url = f"http{'s' if options.security.http_tls_cert else ''}://{http_server.address}"
         log.info("backend ready: gRPC on %s, %s, database %s", grpc_server.address, url, database.description)

@@ -1,6 +1,5 @@
 """`elbowroom agent`. This process runs on every node, so it imports nothing that prints tables."""
 
-import os
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -8,6 +7,7 @@ from urllib.parse import quote
 import click
 
 from elbowroom.agent.footprint import without_openssl
+from elbowroom.cli.options import default_state_dir
 
 with without_openssl():
     from elbowroom.agent.main import AgentOptions, run_agent
@@ -34,6 +34,5 @@ with without_openssl():
 def command(host: HostOptions, endpoint: Endpoint, state_dir: Path | None, **options: Any) -> None:
     """Run the node agent: measure this machine and its pods, and stream the samples to a backend."""
     if state_dir is None:
-        home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-        state_dir = Path(home, "elbowroom", "agent-" + quote(host.node_name, safe="")[:200])
+        state_dir = default_state_dir() / ("agent-" + quote(host.node_name, safe="")[:200])
     run_agent(host, AgentOptions(state_dir, **options), endpoint)

@@ -60,6 +60,7 @@ def examine(host: HostOptions, seconds: float = _SECONDS) -> dict[str, Any]:
                 "config": event.configs[0],
                 "config1": event.configs[1],
                 "config2": event.configs[2],
+                "config3": event.configs[3],
                 "cpus": list(event.cpus),
                 "event": event.name,
                 "bytes_per_count": event.weight if event.quantity.startswith("memory") else None,

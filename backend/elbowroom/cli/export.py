@@ -41,7 +41,13 @@ def command(
         raise ElbowroomError(f"no stored samples match; check the nodes, --since and --until ({remedy})")
     samples = ((each.source, sample) for each in itertools.chain([first], responses) for sample in each.samples)
     if as_json and path is None:
-        output.show_json([{"node": s.node_name, "origin": s.origin} | output.as_dict(sample) for s, sample in samples])
+        output.show_json(
+            [
+                {"node": s.node_name, "system_uuid": s.system_uuid, "origin": s.origin, "no_node": s.no_node}
+                | output.as_dict(sample)
+                for s, sample in samples
+            ]
+        )
         return
     with writing(path) as file:
         writer = TraceWriter(file)

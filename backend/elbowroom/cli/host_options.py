@@ -9,12 +9,13 @@ import click
 from elbowroom.agent.pmu.binding import BINDINGS
 from elbowroom.agent.sampler import HostOptions
 from elbowroom.cli.options import FILE, FOLDER, bundle, option
+from elbowroom.v1.identity import is_node_name
 from elbowroom.v1.limits import MAX_NAME_LENGTH
 
 
 def _node_name(_context: click.Context, _parameter: click.Parameter, value: str | None) -> str:
     name = os.environ.get("NODE_NAME") or socket.gethostname().lower() if value is None else value
-    if not (0 < len(name) <= MAX_NAME_LENGTH and name.isprintable() and name == name.strip()):
+    if not is_node_name(name):
         raise click.BadParameter(f"{name[:64]!r} is not 1 to {MAX_NAME_LENGTH} printable characters")
     return name
 

@@ -23,8 +23,10 @@ _target_options = bundle(
     "target",
     Target,
     url=option("--url", metavar="URL", help="The scheduler's /metrics, such as https://127.0.0.1:10259/metrics."),
-    token_file=option("--token-file", type=FILE, help="A file that holds a bearer token for --url."),
-    ca_file=option("--ca-file", type=FILE, help="The authority to trust for --url."),
+    token_file=option(
+        "--scheduler-token-file", "token_file", type=FILE, help="A file that holds a bearer token for --url."
+    ),
+    ca_file=option("--scheduler-ca-file", "ca_file", type=FILE, help="The authority to trust for --url."),
     insecure=option("--insecure-skip-tls-verify", "insecure", is_flag=True, help="Accept any certificate at --url."),
     pod=option("--scheduler-pod", "pod", metavar="NAMESPACE/NAME[:PORT]", help="Go through the API server's proxy."),
     kubeconfig=option("--kubeconfig", type=FILE, help="For --scheduler-pod. Without it, this pod's ServiceAccount."),

@@ -32,7 +32,7 @@ def command(nodes: tuple[str, ...], endpoint: Endpoint, as_json: bool) -> None:
         output.show_json([output.as_dict(status) for status in found])
         return
     if not found:
-        output.show("No node has reported yet: start an agent, or replay a trace.")
+        output.show(output.NO_NODES)
         return
     headers = ["Node", "State", ">Age", ">CPUs", ">Sockets", ">CPU", ">Memory", ">Traffic", ">IPC", "System UUID"]
     output.show(output.table(headers, map(_row, found)), *_gaps(found))

@@ -3,6 +3,7 @@
 import functools
 import logging
 import math
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -41,6 +42,10 @@ def bundle(name: str, build: Callable[..., object], **options: Decorator) -> Dec
         return decorated
 
     return decorate
+
+
+def default_state_dir() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "elbowroom")
 
 
 def address(_context: click.Context, _parameter: click.Parameter, value: str) -> str:

@@ -15,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 ABSENT = "-"
+NO_NODES = "No node has reported yet: start an agent, or replay a trace."
 
 
 def plain(text: str, style: str = "") -> Text:

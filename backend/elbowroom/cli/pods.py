@@ -32,8 +32,9 @@ def command(
         stub = FleetServiceStub(channel)
         if noisy:
             request = pb.ListVictimsRequest(nodes=nodes, namespace=namespace)
-            victims = stub.ListVictims(request, metadata=endpoint.metadata(), timeout=TIMEOUT_SECONDS).victims
-            _show_victims(list(victims), as_json)
+            response = stub.ListVictims(request, metadata=endpoint.metadata(), timeout=TIMEOUT_SECONDS)
+            _show_victims(list(response.victims), as_json)
+            _show_unknown(dict(response.unknown_nodes))
         elif workloads:
             listing = pages(stub.ListWorkloads, pb.ListWorkloadsRequest(namespace=namespace), endpoint)
             _show_workloads([output.as_dict(each) for page in listing for each in page.workloads], as_json)
@@ -60,6 +61,10 @@ def _show_pods(listing: list[pb.ListPodsResponse], as_json: bool) -> None:
         output.show(output.table(headers, map(_pod_row, pods)))
     elif not unknown:
         output.show("No pods.")
+    _show_unknown(unknown)
+
+
+def _show_unknown(unknown: dict[str, str]) -> None:
     for node, reason in sorted(unknown.items()):
         click.echo(output.plain(f"{node}: pods unknown: {reason}").plain, err=True)
 
@@ -100,7 +105,9 @@ def _show_victims(victims: list[pb.Victim], as_json: bool) -> None:
         for victim in found
     ]
     headers = ["Node", "Victim", ">Est. slowdown", "Suspect", "Evidence"]
-    output.show(output.table(headers, rows) if rows else "No victims in the last few minutes of readings.")
+    output.show(
+        output.table(headers, rows) if rows else "No victims among the pods that were read in the last few minutes."
+    )
 
 
 def _show_workloads(found: list[dict[str, Any]], as_json: bool) -> None:

@@ -29,7 +29,7 @@ def command(nodes: tuple[str, ...], endpoint: Endpoint, as_json: bool) -> None:
     if as_json:
         output.show_json([output.as_dict(offer) for offer in offers])
     elif not offers:
-        output.show("No node has reported yet: start an agent, or replay a trace.")
+        output.show(output.NO_NODES)
     else:
         rows = [
             (_name(offer), f"{offer.cpu_millicores}m", output.size(offer.memory_bytes), offer.reason)

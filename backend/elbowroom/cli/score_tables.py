@@ -66,7 +66,7 @@ def _note(score: NodeScore) -> str:
     if score.state != "fresh":
         since = f"last sample {output.age(score.age)} ago" if score.HasField("age") else "no agent has reported"
         notes.append(f"neutral score: {since}")
-    if score.traffic_estimated:
+    if score.memory_traffic_source == "estimated":
         notes.append("memory traffic is estimated")
     if score.stand_ins:
         notes.append(f"stand-in for {', '.join(score.stand_ins).replace('_', ' ')}")

@@ -41,7 +41,11 @@ class Target:
             response = self._by_proxy(self.pod) if self.pod else self._directly(httpx2.URL(self.url or ""))
         except (*API_ERRORS, httpx2.InvalidURL, UnicodeError) as error:
             trust = "CERTIFICATE_VERIFY_FAILED" in str(error) and not self.pod
-            remedy = "pass --ca-file, or --insecure-skip-tls-verify" if trust else "check the address, and that it runs"
+            remedy = (
+                "pass --scheduler-ca-file, or --insecure-skip-tls-verify"
+                if trust
+                else "check the address, and that it runs"
+            )
             raise ElbowroomError(f"cannot read {where}: {describe(error)}; {remedy}") from error
         if not response.is_success:
             cause = describe(lightkube.ApiError(request=response.request, response=response))[:300]
@@ -55,7 +59,7 @@ class Target:
         try:
             verify = not self.insecure and ssl.create_default_context(cafile=self.ca_file)
         except ssl.SSLError as error:
-            raise ElbowroomError(f"{self.ca_file} holds no certificate: give --ca-file a PEM file") from error
+            raise ElbowroomError(f"{self.ca_file} holds no certificate: give --scheduler-ca-file a PEM file") from error
         tokens = parse_tokens(read_secret(self.token_file), self.token_file) if self.token_file else []
         headers = {"Authorization": f"Bearer {tokens[0]}"} if tokens else {}
         url = url.copy_with(path="/metrics") if url.path == "/" else url
@@ -78,4 +82,4 @@ class Target:
         if self.pod:
             allowed = "--authorization-always-allow-paths with /metrics, as the proxy passes no token on"
             return f"you need get on pods/proxy, and the scheduler needs {allowed}"
-        return "pass --token-file with a token that may get the non-resource URL /metrics"
+        return "pass --scheduler-token-file with a token that may get the non-resource URL /metrics"

@@ -69,7 +69,7 @@ class Screen:
         if self.problem:
             return output.plain(f"Out of date: {self.problem}", "bold red")
         if not self.rows:
-            return output.plain("No node has reported yet: start an agent, or replay a trace.")
+            return output.plain(output.NO_NODES)
         span = f"{self._first + 1}-{self._first + shown} of {found}" if found else "no node"
         search = f", matching /{self._search}{'_' * self._typing}" if self._search or self._typing else ""
         order = f"{self._order}{' reversed' * self._reverse}"

@@ -13,7 +13,7 @@ from elbowroom.backend.fleet.system import System
 from elbowroom.backend.server import Backend, Options, serve
 from elbowroom.cli import output
 from elbowroom.cli.backend import backend_options, with_sqlite_in
-from elbowroom.cli.options import FOLDER, option
+from elbowroom.cli.options import FOLDER, default_state_dir, option
 from elbowroom.v1.errors import ElbowroomError
 
 _AGENT_STOP_SECONDS = 1.5
@@ -22,12 +22,8 @@ _AGENT_STOP_SECONDS = 1.5
 _AGENT = "import ctypes; ctypes.CDLL(None).prctl(1, 15); from elbowroom.cli.main import main; main()"
 
 
-def _default_state_dir() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "elbowroom"
-
-
 @click.command()
-@option("--state-dir", type=FOLDER, default=_default_state_dir, help="For the database and the agent's spool.")
+@option("--state-dir", type=FOLDER, default=default_state_dir, help="For the database and the agent's spool.")
 @backend_options
 def command(state_dir: Path, options: Options) -> None:
     """Run a backend and this machine's agent, and show the machine's reading, score and offer.
@@ -40,7 +36,7 @@ def command(state_dir: Path, options: Options) -> None:
         command = [sys.executable, "-c", _AGENT, "agent", "--state-dir", str(state_dir)]
         agent = await asyncio.create_subprocess_exec(
             *command,
-            env=_agent_environment(options) | os.environ | {"ELBOWROOM_BACKEND": backend.grpc_address},
+            env=_agent_environment(backend, options),
         )
         greeting = asyncio.create_task(_greet(backend, started))
         try:
@@ -53,10 +49,11 @@ def command(state_dir: Path, options: Options) -> None:
     serve(with_sqlite_in(state_dir, options), run_agent)
 
 
-def _agent_environment(options: Options) -> dict[str, str]:
-    security = options.security
-    files = {"ELBOWROOM_TOKEN_FILE": security.agent_token_file, "ELBOWROOM_CA_FILE": security.grpc_tls_cert}
-    return {"ELBOWROOM_LOG_LEVEL": "warning"} | {name: str(path) for name, path in files.items() if path}
+def _agent_environment(backend: Backend, options: Options) -> dict[str, str]:
+    token, certificate = options.security.agent_token_file, options.security.grpc_tls_cert
+    defaults = {"ELBOWROOM_LOG_LEVEL": "warning"} | ({"ELBOWROOM_CA_FILE": str(certificate)} if certificate else {})
+    # The user's own token is the one for reading.
+    return defaults | os.environ | {"ELBOWROOM_BACKEND": backend.grpc_address, "ELBOWROOM_TOKEN_FILE": str(token or "")}
 
 
 async def _stop(agent: asyncio.subprocess.Process) -> None:

@@ -86,7 +86,7 @@ class FleetServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListVictims(self, request, context):
-        """Pods that are being hurt by a neighbour, worst first.
+        """Pods that are being hurt by a neighbour: the worst 2,000, worst first, and not in pages.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -38,7 +38,7 @@ class FleetServiceStub:
     ListNodes: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListNodesRequest, _fleet_pb2.ListNodesResponse]
     ListPods: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListPodsRequest, _fleet_pb2.ListPodsResponse]
     ListVictims: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListVictimsRequest, _fleet_pb2.ListVictimsResponse]
-    """Pods that are being hurt by a neighbour, worst first."""
+    """Pods that are being hurt by a neighbour: the worst 2,000, worst first, and not in pages."""
     ListWorkloads: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListWorkloadsRequest, _fleet_pb2.ListWorkloadsResponse]
     """What has been learned of each workload."""
     GetHistory: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.GetHistoryRequest, _fleet_pb2.GetHistoryResponse]
@@ -56,7 +56,7 @@ class FleetServiceAsyncStub(FleetServiceStub):
     ListNodes: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListNodesRequest, _fleet_pb2.ListNodesResponse]  # type: ignore[assignment]
     ListPods: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListPodsRequest, _fleet_pb2.ListPodsResponse]  # type: ignore[assignment]
     ListVictims: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListVictimsRequest, _fleet_pb2.ListVictimsResponse]  # type: ignore[assignment]
-    """Pods that are being hurt by a neighbour, worst first."""
+    """Pods that are being hurt by a neighbour: the worst 2,000, worst first, and not in pages."""
     ListWorkloads: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListWorkloadsRequest, _fleet_pb2.ListWorkloadsResponse]  # type: ignore[assignment]
     """What has been learned of each workload."""
     GetHistory: _aio.UnaryUnaryMultiCallable[_fleet_pb2.GetHistoryRequest, _fleet_pb2.GetHistoryResponse]  # type: ignore[assignment]
@@ -89,7 +89,7 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _fleet_pb2.ListVictimsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_fleet_pb2.ListVictimsResponse, _abc.Awaitable[_fleet_pb2.ListVictimsResponse]]:
-        """Pods that are being hurt by a neighbour, worst first."""
+        """Pods that are being hurt by a neighbour: the worst 2,000, worst first, and not in pages."""
 
     @_abc_1.abstractmethod
     def ListWorkloads(

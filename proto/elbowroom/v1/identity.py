@@ -3,6 +3,8 @@
 import re
 import uuid
 
+from elbowroom.v1.limits import MAX_NAME_LENGTH
+
 # uuid5(NAMESPACE_DNS, "elbowroom.io"), written out because hashing would load OpenSSL into every agent.
 _NAMESPACE = uuid.UUID("5ad6d99b-0b41-5417-ae60-31a90a5d3ff8")
 _UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -21,3 +23,8 @@ def normalize_uuid(text: str) -> str | None:
 def derive_uuid(*parts: str) -> str:
     """A UUID that depends on `parts` alone, so that every process and every restart agrees on it."""
     return str(uuid.uuid5(_NAMESPACE, "\0".join(parts)))
+
+
+def is_node_name(name: str) -> bool:
+    """Looser than Kubernetes' own rule, since hosts and traces have names too."""
+    return 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable() and name == name.strip()

@@ -120,7 +120,9 @@ class Recommendation(_message.Message):
     """False until the policy's first step. Such an offer is served, but never published."""
     @_builtins.property
     def inputs(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
-        """Use averaged over about 20 s, in the vocabulary's units, and the policy's own figures, as shares of capacity."""
+        """Use averaged over about 20 s, in the vocabulary's units, and the policy's own figures: shares of capacity,
+        but for history_seconds, risk and caution.
+        """
 
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___OfferStep]:

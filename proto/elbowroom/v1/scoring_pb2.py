@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x65lbowroom/v1/scoring.proto\x12\x0c\x65lbowroom.v1\"\xc2\x01\n\nPodToPlace\x12\x10\n\x08manifest\x18\x01 \x01(\t\x12\x38\n\x08requests\x18\x02 \x03(\x0b\x32&.elbowroom.v1.PodToPlace.RequestsEntry\x12\x10\n\x08workload\x18\x03 \x01(\t\x12\x18\n\x10memory_bandwidth\x18\x04 \x01(\t\x12\x0b\n\x03uid\x18\x05 \x01(\t\x1a/\n\rRequestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xd4\x01\n\tPodDemand\x12\x0b\n\x03\x63pu\x18\x01 \x01(\x01\x12\x11\n\tcpu_basis\x18\x02 \x01(\t\x12\x14\n\x0cmemory_bytes\x18\x03 \x01(\x01\x12\x14\n\x0cmemory_basis\x18\x04 \x01(\t\x12$\n\x17memory_bytes_per_second\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x15\n\rtraffic_basis\x18\x06 \x01(\t\x12\x15\n\x08workload\x18\x07 \x01(\tH\x01\x88\x01\x01\x42\x1a\n\x18_memory_bytes_per_secondB\x0b\n\t_workload\"\xd2\x02\n\tNodeScore\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x18\n\x0bsystem_uuid\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05score\x18\x03 \x01(\x01\x12\r\n\x05state\x18\x04 \x01(\t\x12\x13\n\x06origin\x18\x05 \x01(\tH\x01\x88\x01\x01\x12\x10\n\x03\x61ge\x18\x06 \x01(\x01H\x02\x88\x01\x01\x12\x14\n\x07refusal\x18\x07 \x01(\tH\x03\x88\x01\x01\x12\x11\n\tstand_ins\x18\x08 \x03(\t\x12\x35\n\x07scorers\x18\t \x03(\x0b\x32$.elbowroom.v1.NodeScore.ScorersEntry\x12\x19\n\x11traffic_estimated\x18\n \x01(\x08\x1a.\n\x0cScorersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x0e\n\x0c_system_uuidB\t\n\x07_originB\x06\n\x04_ageB\n\n\x08_refusal\"Z\n\x11ScoreNodesRequest\x12\r\n\x05nodes\x18\x01 \x03(\t\x12%\n\x03pod\x18\x02 \x01(\x0b\x32\x18.elbowroom.v1.PodToPlace\x12\x0f\n\x07profile\x18\x03 \x01(\t\"w\n\x12ScoreNodesResponse\x12\'\n\x06scores\x18\x01 \x03(\x0b\x32\x17.elbowroom.v1.NodeScore\x12\x0f\n\x07profile\x18\x02 \x01(\t\x12\'\n\x06\x64\x65mand\x18\x03 \x01(\x0b\x32\x17.elbowroom.v1.PodDemand\"k\n\x11SelectNodeRequest\x12\r\n\x05nodes\x18\x01 \x03(\t\x12%\n\x03pod\x18\x02 \x01(\x0b\x32\x18.elbowroom.v1.PodToPlace\x12\x0f\n\x07profile\x18\x03 \x01(\t\x12\x0f\n\x07reserve\x18\x04 \x01(\x08\"\xb4\x01\n\x12SelectNodeResponse\x12\x0f\n\x07outcome\x18\x01 \x01(\t\x12)\n\x08selected\x18\x02 \x01(\x0b\x32\x17.elbowroom.v1.NodeScore\x12(\n\x07refused\x18\x03 \x03(\x0b\x32\x17.elbowroom.v1.NodeScore\x12\x0f\n\x07profile\x18\x04 \x01(\t\x12\'\n\x06\x64\x65mand\x18\x05 \x01(\x0b\x32\x17.elbowroom.v1.PodDemand\"m\n\x12WatchScoresRequest\x12\r\n\x05nodes\x18\x01 \x03(\t\x12%\n\x03pod\x18\x02 \x01(\x0b\x32\x18.elbowroom.v1.PodToPlace\x12\x0f\n\x07profile\x18\x03 \x01(\t\x12\x10\n\x08interval\x18\x04 \x01(\x01\"O\n\x13WatchScoresResponse\x12\'\n\x06scores\x18\x01 \x03(\x0b\x32\x17.elbowroom.v1.NodeScore\x12\x0f\n\x07profile\x18\x02 \x01(\t\"[\n\x13\x45xplainScoreRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12%\n\x03pod\x18\x02 \x01(\x0b\x32\x18.elbowroom.v1.PodToPlace\x12\x0f\n\x07profile\x18\x03 \x01(\t\"l\n\nScorerPart\x12\x0e\n\x06scorer\x18\x01 \x01(\t\x12\x0e\n\x06weight\x18\x02 \x01(\x01\x12\x12\n\x05score\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\x12\x10\n\x08stand_in\x18\x05 \x01(\x08\x42\x08\n\x06_score\"V\n\rJustPlacedPod\x12\x0b\n\x03pod\x18\x01 \x01(\t\x12\'\n\x06\x64\x65mand\x18\x02 \x01(\x0b\x32\x17.elbowroom.v1.PodDemand\x12\x0f\n\x07guessed\x18\x03 \x01(\x08\"\xdd\x02\n\x14\x45xplainScoreResponse\x12&\n\x05score\x18\x01 \x01(\x0b\x32\x17.elbowroom.v1.NodeScore\x12\x0f\n\x07profile\x18\x02 \x01(\t\x12\x0f\n\x07summary\x18\x03 \x01(\t\x12\'\n\x05parts\x18\x04 \x03(\x0b\x32\x18.elbowroom.v1.ScorerPart\x12\'\n\x06\x64\x65mand\x18\x05 \x01(\x0b\x32\x17.elbowroom.v1.PodDemand\x12\x1f\n\x12\x62\x61ndwidth_capacity\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x1c\n\x0f\x62\x61ndwidth_basis\x18\x07 \x01(\tH\x01\x88\x01\x01\x12\x30\n\x0bjust_placed\x18\x08 \x03(\x0b\x32\x1b.elbowroom.v1.JustPlacedPod\x12\r\n\x05notes\x18\t \x03(\tB\x15\n\x13_bandwidth_capacityB\x12\n\x10_bandwidth_basis2\xdf\x02\n\x0eScoringService\x12O\n\nScoreNodes\x12\x1f.elbowroom.v1.ScoreNodesRequest\x1a .elbowroom.v1.ScoreNodesResponse\x12O\n\nSelectNode\x12\x1f.elbowroom.v1.SelectNodeRequest\x1a .elbowroom.v1.SelectNodeResponse\x12T\n\x0bWatchScores\x12 .elbowroom.v1.WatchScoresRequest\x1a!.elbowroom.v1.WatchScoresResponse0\x01\x12U\n\x0c\x45xplainScore\x12!.elbowroom.v1.ExplainScoreRequest\x1a\".elbowroom.v1.ExplainScoreResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x65lbowroom/v1/scoring.proto\x12\x0c\x65lbowroom.v1\"\xc2\x01\n\nPodToPlace\x12\x10\n\x08manifest\x18\x01 \x01(\t\x12\x38\n\x08requests\x18\x02 \x03(\x0b\x32&.elbowroom.v1.PodToPlace.RequestsEntry\x12\x10\n\x08workload\x18\x03 \x01(\t\x12\x18\n\x10memory_bandwidth\x18\x04 \x01(\t\x12\x0b\n\x03uid\x18\x05 \x01(\t\x1a/\n\rRequestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xd4\x01\n\tPodDemand\x12\x0b\n\x03\x63pu\x18\x01 \x01(\x01\x12\x11\n\tcpu_basis\x18\x02 \x01(\t\x12\x14\n\x0cmemory_bytes\x18\x03 \x01(\x01\x12\x14\n\x0cmemory_basis\x18\x04 \x01(\t\x12$\n\x17memory_bytes_per_second\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x15\n\rtraffic_basis\x18\x06 \x01(\t\x12\x15\n\x08workload\x18\x07 \x01(\tH\x01\x88\x01\x01\x42\x1a\n\x18_memory_bytes_per_secondB\x0b\n\t_workload\"\xf5\x02\n\tNodeScore\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x18\n\x0bsystem_uuid\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05score\x18\x03 \x01(\x01\x12\r\n\x05state\x18\x04 \x01(\t\x12\x13\n\x06origin\x18\x05 \x01(\tH\x01\x88\x01\x01\x12\x10\n\x03\x61ge\x18\x06 \x01(\x01H\x02\x88\x01\x01\x12\x14\n\x07refusal\x18\x07 \x01(\tH\x03\x88\x01\x01\x12\x11\n\tstand_ins\x18\x08 \x03(\t\x12\x35\n\x07scorers\x18\t \x03(\x0b\x32$.elbowroom.v1.NodeScore.ScorersEntry\x12\"\n\x15memory_traffic_source\x18\n \x01(\tH\x04\x88\x01\x01\x1a.\n\x0cScorersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x0e\n\x0c_system_uuidB\t\n\x07_originB\x06\n\x04_ageB\n\n\x08_refusalB\x18\n\x16_memory_traffic_source\"Z\n\x11ScoreNodesRequest\x12\r\n\x05nodes\x18\x01 \x03(\t\x12%\n\x03pod\x18\x02 \x01(\x0b\x32\x18.elbowroom.v1.PodToPlace\x12\x0f\n\x07profile\x18\x03 \x01(\t\"w\n\x12ScoreNodesResponse\x12\'\n\x06scores\x18\x01 \x03(\x0b\x32\x17.elbowroom.v1.NodeScore\x12\x0f\n\x07profile\x18\x02 \x01(\t\x12\'\n\x06\x64\x65mand\x18\x03 \x01(\x0b\x32\x17.elbowroom.v1.PodDemand\"k\n\x11SelectNodeRequest\x12\r\n\x05nodes\x18\x01 \x03(\t\x12%\n\x03pod\x18\x02 \x01(\x0b\x32\x18.elbowroom.v1.PodToPlace\x12\x0f\n\x07profile\x18\x03 \x01(\t\x12\x0f\n\x07reserve\x18\x04 \x01(\x08\"\xb4\x01\n\x12SelectNodeResponse\x12\x0f\n\x07outcome\x18\x01 \x01(\t\x12)\n\x08selected\x18\x02 \x01(\x0b\x32\x17.elbowroom.v1.NodeScore\x12(\n\x07refused\x18\x03 \x03(\x0b\x32\x17.elbowroom.v1.NodeScore\x12\x0f\n\x07profile\x18\x04 \x01(\t\x12\'\n\x06\x64\x65mand\x18\x05 \x01(\x0b\x32\x17.elbowroom.v1.PodDemand\"m\n\x12WatchScoresRequest\x12\r\n\x05nodes\x18\x01 \x03(\t\x12%\n\x03pod\x18\x02 \x01(\x0b\x32\x18.elbowroom.v1.PodToPlace\x12\x0f\n\x07profile\x18\x03 \x01(\t\x12\x10\n\x08interval\x18\x04 \x01(\x01\"O\n\x13WatchScoresResponse\x12\'\n\x06scores\x18\x01 \x03(\x0b\x32\x17.elbowroom.v1.NodeScore\x12\x0f\n\x07profile\x18\x02 \x01(\t\"[\n\x13\x45xplainScoreRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12%\n\x03pod\x18\x02 \x01(\x0b\x32\x18.elbowroom.v1.PodToPlace\x12\x0f\n\x07profile\x18\x03 \x01(\t\"l\n\nScorerPart\x12\x0e\n\x06scorer\x18\x01 \x01(\t\x12\x0e\n\x06weight\x18\x02 \x01(\x01\x12\x12\n\x05score\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\x12\x10\n\x08stand_in\x18\x05 \x01(\x08\x42\x08\n\x06_score\"V\n\rJustPlacedPod\x12\x0b\n\x03pod\x18\x01 \x01(\t\x12\'\n\x06\x64\x65mand\x18\x02 \x01(\x0b\x32\x17.elbowroom.v1.PodDemand\x12\x0f\n\x07guessed\x18\x03 \x01(\x08\"\xdd\x02\n\x14\x45xplainScoreResponse\x12&\n\x05score\x18\x01 \x01(\x0b\x32\x17.elbowroom.v1.NodeScore\x12\x0f\n\x07profile\x18\x02 \x01(\t\x12\x0f\n\x07summary\x18\x03 \x01(\t\x12\'\n\x05parts\x18\x04 \x03(\x0b\x32\x18.elbowroom.v1.ScorerPart\x12\'\n\x06\x64\x65mand\x18\x05 \x01(\x0b\x32\x17.elbowroom.v1.PodDemand\x12\x1f\n\x12\x62\x61ndwidth_capacity\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x1c\n\x0f\x62\x61ndwidth_basis\x18\x07 \x01(\tH\x01\x88\x01\x01\x12\x30\n\x0bjust_placed\x18\x08 \x03(\x0b\x32\x1b.elbowroom.v1.JustPlacedPod\x12\r\n\x05notes\x18\t \x03(\tB\x15\n\x13_bandwidth_capacityB\x12\n\x10_bandwidth_basis2\xdf\x02\n\x0eScoringService\x12O\n\nScoreNodes\x12\x1f.elbowroom.v1.ScoreNodesRequest\x1a .elbowroom.v1.ScoreNodesResponse\x12O\n\nSelectNode\x12\x1f.elbowroom.v1.SelectNodeRequest\x1a .elbowroom.v1.SelectNodeResponse\x12T\n\x0bWatchScores\x12 .elbowroom.v1.WatchScoresRequest\x1a!.elbowroom.v1.WatchScoresResponse0\x01\x12U\n\x0c\x45xplainScore\x12!.elbowroom.v1.ExplainScoreRequest\x1a\".elbowroom.v1.ExplainScoreResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,29 +42,29 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PODDEMAND']._serialized_start=242
   _globals['_PODDEMAND']._serialized_end=454
   _globals['_NODESCORE']._serialized_start=457
-  _globals['_NODESCORE']._serialized_end=795
-  _globals['_NODESCORE_SCORERSENTRY']._serialized_start=702
-  _globals['_NODESCORE_SCORERSENTRY']._serialized_end=748
-  _globals['_SCORENODESREQUEST']._serialized_start=797
-  _globals['_SCORENODESREQUEST']._serialized_end=887
-  _globals['_SCORENODESRESPONSE']._serialized_start=889
-  _globals['_SCORENODESRESPONSE']._serialized_end=1008
-  _globals['_SELECTNODEREQUEST']._serialized_start=1010
-  _globals['_SELECTNODEREQUEST']._serialized_end=1117
-  _globals['_SELECTNODERESPONSE']._serialized_start=1120
-  _globals['_SELECTNODERESPONSE']._serialized_end=1300
-  _globals['_WATCHSCORESREQUEST']._serialized_start=1302
-  _globals['_WATCHSCORESREQUEST']._serialized_end=1411
-  _globals['_WATCHSCORESRESPONSE']._serialized_start=1413
-  _globals['_WATCHSCORESRESPONSE']._serialized_end=1492
-  _globals['_EXPLAINSCOREREQUEST']._serialized_start=1494
-  _globals['_EXPLAINSCOREREQUEST']._serialized_end=1585
-  _globals['_SCORERPART']._serialized_start=1587
-  _globals['_SCORERPART']._serialized_end=1695
-  _globals['_JUSTPLACEDPOD']._serialized_start=1697
-  _globals['_JUSTPLACEDPOD']._serialized_end=1783
-  _globals['_EXPLAINSCORERESPONSE']._serialized_start=1786
-  _globals['_EXPLAINSCORERESPONSE']._serialized_end=2135
-  _globals['_SCORINGSERVICE']._serialized_start=2138
-  _globals['_SCORINGSERVICE']._serialized_end=2489
+  _globals['_NODESCORE']._serialized_end=830
+  _globals['_NODESCORE_SCORERSENTRY']._serialized_start=711
+  _globals['_NODESCORE_SCORERSENTRY']._serialized_end=757
+  _globals['_SCORENODESREQUEST']._serialized_start=832
+  _globals['_SCORENODESREQUEST']._serialized_end=922
+  _globals['_SCORENODESRESPONSE']._serialized_start=924
+  _globals['_SCORENODESRESPONSE']._serialized_end=1043
+  _globals['_SELECTNODEREQUEST']._serialized_start=1045
+  _globals['_SELECTNODEREQUEST']._serialized_end=1152
+  _globals['_SELECTNODERESPONSE']._serialized_start=1155
+  _globals['_SELECTNODERESPONSE']._serialized_end=1335
+  _globals['_WATCHSCORESREQUEST']._serialized_start=1337
+  _globals['_WATCHSCORESREQUEST']._serialized_end=1446
+  _globals['_WATCHSCORESRESPONSE']._serialized_start=1448
+  _globals['_WATCHSCORESRESPONSE']._serialized_end=1527
+  _globals['_EXPLAINSCOREREQUEST']._serialized_start=1529
+  _globals['_EXPLAINSCOREREQUEST']._serialized_end=1620
+  _globals['_SCORERPART']._serialized_start=1622
+  _globals['_SCORERPART']._serialized_end=1730
+  _globals['_JUSTPLACEDPOD']._serialized_start=1732
+  _globals['_JUSTPLACEDPOD']._serialized_end=1818
+  _globals['_EXPLAINSCORERESPONSE']._serialized_start=1821
+  _globals['_EXPLAINSCORERESPONSE']._serialized_end=2170
+  _globals['_SCORINGSERVICE']._serialized_start=2173
+  _globals['_SCORINGSERVICE']._serialized_end=2524
 # @@protoc_insertion_point(module_scope)

@@ -159,7 +159,7 @@ class NodeScore(_message.Message):
     REFUSAL_FIELD_NUMBER: _builtins.int
     STAND_INS_FIELD_NUMBER: _builtins.int
     SCORERS_FIELD_NUMBER: _builtins.int
-    TRAFFIC_ESTIMATED_FIELD_NUMBER: _builtins.int
+    MEMORY_TRAFFIC_SOURCE_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     system_uuid: _builtins.str
     score: _builtins.float
@@ -172,8 +172,8 @@ class NodeScore(_message.Message):
     """Seconds since its last sample."""
     refusal: _builtins.str
     """Why the filters refuse it. Absent when they pass it."""
-    traffic_estimated: _builtins.bool
-    """True when its memory traffic is an estimate from core events."""
+    memory_traffic_source: _builtins.str
+    """"measured" or "estimated". Absent when it has no traffic figure of its own, or is not fresh."""
     @_builtins.property
     def stand_ins(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Signals that it lacks, for which the fleet's median was taken."""
@@ -194,14 +194,16 @@ class NodeScore(_message.Message):
         refusal: _builtins.str | None = ...,
         stand_ins: _abc.Iterable[_builtins.str] | None = ...,
         scorers: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
-        traffic_estimated: _builtins.bool = ...,
+        memory_traffic_source: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_age", b"_age", "_origin", b"_origin", "_refusal", b"_refusal", "_system_uuid", b"_system_uuid", "age", b"age", "origin", b"origin", "refusal", b"refusal", "system_uuid", b"system_uuid"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_age", b"_age", "_memory_traffic_source", b"_memory_traffic_source", "_origin", b"_origin", "_refusal", b"_refusal", "_system_uuid", b"_system_uuid", "age", b"age", "memory_traffic_source", b"memory_traffic_source", "origin", b"origin", "refusal", b"refusal", "system_uuid", b"system_uuid"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age", b"_age", "_origin", b"_origin", "_refusal", b"_refusal", "_system_uuid", b"_system_uuid", "age", b"age", "node", b"node", "origin", b"origin", "refusal", b"refusal", "score", b"score", "scorers", b"scorers", "stand_ins", b"stand_ins", "state", b"state", "system_uuid", b"system_uuid", "traffic_estimated", b"traffic_estimated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age", b"_age", "_memory_traffic_source", b"_memory_traffic_source", "_origin", b"_origin", "_refusal", b"_refusal", "_system_uuid", b"_system_uuid", "age", b"age", "memory_traffic_source", b"memory_traffic_source", "node", b"node", "origin", b"origin", "refusal", b"refusal", "score", b"score", "scorers", b"scorers", "stand_ins", b"stand_ins", "state", b"state", "system_uuid", b"system_uuid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__age: _TypeAlias = _typing.Literal["age"]  # noqa: Y015
     _WhichOneofArgType__age: _TypeAlias = _typing.Literal["_age", b"_age"]  # noqa: Y015
+    _WhichOneofReturnType__memory_traffic_source: _TypeAlias = _typing.Literal["memory_traffic_source"]  # noqa: Y015
+    _WhichOneofArgType__memory_traffic_source: _TypeAlias = _typing.Literal["_memory_traffic_source", b"_memory_traffic_source"]  # noqa: Y015
     _WhichOneofReturnType__origin: _TypeAlias = _typing.Literal["origin"]  # noqa: Y015
     _WhichOneofArgType__origin: _TypeAlias = _typing.Literal["_origin", b"_origin"]  # noqa: Y015
     _WhichOneofReturnType__refusal: _TypeAlias = _typing.Literal["refusal"]  # noqa: Y015
@@ -210,6 +212,8 @@ class NodeScore(_message.Message):
     _WhichOneofArgType__system_uuid: _TypeAlias = _typing.Literal["_system_uuid", b"_system_uuid"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__age) -> _WhichOneofReturnType__age | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_traffic_source) -> _WhichOneofReturnType__memory_traffic_source | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__origin) -> _WhichOneofReturnType__origin | None: ...
     @_typing.overload

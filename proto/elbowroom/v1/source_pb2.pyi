@@ -182,7 +182,7 @@ class Source(_message.Message):
     no_node: _builtins.bool
     """A hypervisor: it supplies signals for its guests and is never scored itself."""
     identity_source: _builtins.str
-    """Where system_uuid was found: override, dmi, device-tree, machine-id or node-name."""
+    """Where system_uuid was found: override, dmi, device-tree, machine-id, node-name or trace."""
     agent_version: _builtins.str
     origin: _builtins.str
     """"live" (or empty) from an agent, "replayed" from a trace, "simulated" from a trace that was made up."""

@@ -17,6 +17,8 @@ from tests.support.cgroups import BUSY
 from tests.support.hosts import CLOCK, CPUS, NOTHING, REFUSED, Host, need_perf_events, need_python_perf
 from tests.support.tools import missing, tool
 
+pytestmark = pytest.mark.alone
+
 
 @pytest.fixture(autouse=True)
 def _allowed():

@@ -16,6 +16,8 @@ from tests.support.cgroups import PodCgroups
 from tests.support.hosts import CLOCK, CPUS, need_perf_events
 from tests.support.processes import wait_for
 
+pytestmark = pytest.mark.alone
+
 # Waits for a line, burns that many seconds of CPU by its own clock, and answers with what it really used.
 BURNER = """
 import sys, time

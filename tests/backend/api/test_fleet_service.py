@@ -58,6 +58,10 @@ def test_pods_that_cannot_be_read_are_unknown_and_not_none(backend):
     result = backend.cli("pods")
     assert (result.stdout, result.stderr) == ("", "odd: pods unknown: no pod cgroups were found\n")
     assert backend.json("nodes")[0]["pod_count"] is None
+    backend.report("unwatched", delivery(pods=[{"uid": "p"}]))
+    complaints = backend.cli("pods", "--noisy", "-n", "shop").stderr
+    assert "odd: pods unknown: no pod cgroups" in complaints
+    assert "unwatched: pods unknown: their namespaces are not known" in complaints
 
 
 def test_history_has_gaps_where_nothing_was_measured_and_export_gives_back_what_was_sent(backend):

@@ -28,13 +28,6 @@ async def send(ports, data):
     return line.decode()
 
 
-async def test_a_backend_that_is_not_ready_is_still_healthy():
-    answers = [False, True]
-    async with open_ports(ready=lambda: answers.pop(0)) as ports:
-        statuses = [(await ports.http.get(path)).status for path in ("/healthz", "/readyz", "/readyz")]
-    assert statuses == [200, 503, 200]
-
-
 async def test_probes_metrics_schedulers_and_the_shell_take_no_token(ports):
     for path in ("/healthz", "/readyz", "/metrics", "/watcher", "/", "/static/app.js"):
         assert (await ports.http.get(path)).status == 200, path

@@ -39,7 +39,7 @@ async def test_an_estimate_says_that_it_is_one(served):
     served.world.report("metal", **traffic(1))
     served.world.report("vm", **traffic(9, "estimated"))
     scores = (await served.stub.ScoreNodes(pb.ScoreNodesRequest())).scores
-    assert [(each.node, each.traffic_estimated) for each in scores] == [("metal", False), ("vm", True)]
+    assert [(each.node, each.memory_traffic_source) for each in scores] == [("metal", "measured"), ("vm", "estimated")]
 
 
 async def test_select_takes_turns_among_the_tied_best_and_prefers_the_fresh(served):

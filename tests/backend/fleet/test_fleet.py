@@ -136,3 +136,9 @@ def test_an_annotation_wins_over_the_settings_and_a_bad_one_is_named():
 def test_any_annotation_is_either_read_or_named_as_a_problem(key, text):
     facts = node_facts({key: text}, None)
     assert bool(facts.problems) != bool(facts.bandwidth or facts.host_uuid or facts.host_sockets)
+
+
+def test_a_clock_that_is_set_back_leaves_no_node_fresh_on_an_old_reading(bench):
+    system = bench.system()
+    bench.report(system)
+    assert bench.fleet.state(system, bench.now - 3600) == "stale"

@@ -78,7 +78,7 @@ def test_an_hour_of_harm_does_not_become_the_baseline_but_two_days_do(bench):
 
 
 def test_profiles_are_bounded_and_fade_when_unused(bench):
-    bench.workloads.settings = WorkloadSettings(most=10, forget_after_days=1)
+    bench.workloads.settings = WorkloadSettings(max_profiles=10, forget_after_days=1)
     for number in range(30):
         bench.bind(f"pod{number}", f"jobs/Job/{number}")
         run(bench, 1, uid=f"pod{number}", cpu_used=1.0)

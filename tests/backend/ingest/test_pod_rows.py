@@ -52,3 +52,21 @@ def test_a_resend_to_another_replica_meets_the_same_keys(bench):
 def test_nodes_do_not_all_write_at_the_same_moment(bench):
     rows = [feed(bench, 1, lambda _: {"p": {}}, f"node-{number}")[0] for number in range(200)]
     assert len({row.time_us % (300 * 10**6) // (30 * 10**6) for row in rows}) == 10
+
+
+def test_readings_from_before_a_gap_keep_their_own_period(bench):
+    first = feed(bench, 2, lambda _: {"old": {"cpu_used": 1.0}})[0]
+    bench.now += 86400
+    old, new = feed(bench, 1, lambda _: {"new": {"cpu_used": 2.0}})
+    assert (old.reading.uid, old.time_us - first.time_us, new.reading.uid) == ("old", 300 * 10**6, "new")
+    assert new.observed_at - old.observed_at > 85000
+
+
+def test_a_busy_writer_gets_no_first_rows_and_loses_no_reading_by_it(bench):
+    assert bench.rows.add(bench.system(), bench.sample({"early": {}}), True, busy=True) == []
+    assert "early" in {row.reading.uid for row in feed(bench, 20, lambda _: {"p": {}})}
+
+
+def test_an_impossible_ratio_is_no_ipc(bench):
+    [row] = feed(bench, 1, lambda _: {"p": {"instructions_per_second": 1e15, "cycles_per_second": 1e-300}})
+    assert row.reading.ipc is None

@@ -14,7 +14,7 @@ def workload(name, at):
 async def test_workloads_are_replaced_by_name_and_one_too_long_to_store_costs_no_other(store):
     await store.run(workloads.save, [workload("a", NOW), workload("A", NOW), workload("x" * 1000, NOW)])
     await store.run(workloads.save, [workload("a", NOW + 10)])
-    assert await store.run(workloads.load, NOW + 1) == [workload("a", NOW + 10)]
+    assert workload("a", NOW + 10) in await store.run(workloads.load)
     await store.run(workloads.delete, ["a"])
     assert await store.run(workloads.load) == [workload("A", NOW)]
 

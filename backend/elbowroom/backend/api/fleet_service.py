@@ -1,13 +1,13 @@
 """`FleetService`: nodes, pods, victims and workloads from memory, and history from the store."""
 
-import asyncio
 import bisect
 from collections.abc import AsyncIterator, Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import grpc
 
 from elbowroom.backend.api import history_calls, messages
+from elbowroom.backend.api.survey import paced
 from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.neighbours import Neighbours
 from elbowroom.backend.fleet.system import System
@@ -17,13 +17,11 @@ from elbowroom.v1 import fleet_pb2 as pb
 from elbowroom.v1 import fleet_pb2_grpc
 from elbowroom.v1.limits import MAX_NAME_LENGTH, MAX_SYSTEMS
 
-T = TypeVar("T")
 Context = grpc.aio.ServicerContext[Any, Any]
 
 _NODES_A_PAGE = 500
 _ROWS_A_PAGE = 2000
 _MOST_VICTIMS = 2000
-_AT_ONCE = 10  # between two turns of the event loop
 
 
 class FleetService(fleet_pb2_grpc.FleetServiceServicer):
@@ -40,7 +38,7 @@ class FleetService(fleet_pb2_grpc.FleetServiceServicer):
         chosen = await self._choose(request.nodes, context)
         keys, token = _page(sorted(chosen), request.page_token, request.page_size, _NODES_A_PAGE)
         response = pb.ListNodesResponse(next_page_token=token)
-        async for key in _paced(keys):
+        async for key in paced(keys):
             system = chosen[key]
             response.nodes.append(
                 messages.node_status(self._fleet, system.name if system else key, system, self._clock())
@@ -50,22 +48,30 @@ class FleetService(fleet_pb2_grpc.FleetServiceServicer):
     async def ListPods(self, request: pb.ListPodsRequest, context: Context) -> pb.ListPodsResponse:
         chosen, response = await self._choose(request.nodes, context), pb.ListPodsResponse()
         keys, _ = _page(sorted(chosen), request.page_token, 0, len(chosen))
-        async for key in _paced(keys, 1):
+        async for key in paced(keys):
             system = chosen[key]
-            if system is None:
-                response.unknown_nodes[key] = "no agent has reported under this name"
-            elif system.source.is_node:
+            if system is not None and not system.source.is_node:
+                continue
+            if reason := self._why_unknown(system, request.namespace):
+                response.unknown_nodes[key] = reason
+            elif system is not None:
                 self._add_pods(system, request.namespace, response)
             if len(response.pods) >= min(request.page_size or _ROWS_A_PAGE, _ROWS_A_PAGE) and key != keys[-1]:
                 response.next_page_token = key
                 break
         return response
 
+    def _why_unknown(self, system: System | None, namespace: str) -> str | None:
+        if system is None:
+            return "no agent has reported under this name"
+        if system.pods_unknown or self._fleet.state(system, self._clock()) != "fresh":
+            return system.pods_unknown or "the node is stale"
+        if namespace and system.pods and not self._fleet.cluster.pods_on(system.name):
+            return "their namespaces are not known: the backend must watch their cluster"
+        return None
+
     def _add_pods(self, system: System, namespace: str, response: pb.ListPodsResponse) -> None:
         now = self._clock()
-        if system.pods_unknown or self._fleet.state(system, now) != "fresh":
-            response.unknown_nodes[system.name] = system.pods_unknown or "the node is stale"
-            return
         for uid, reading in system.pods.items():
             pod = messages.pod_identity(self._fleet.cluster, system.name, uid)
             if not namespace or pod.namespace == namespace:
@@ -77,19 +83,23 @@ class FleetService(fleet_pb2_grpc.FleetServiceServicer):
                 )
 
     async def ListVictims(self, request: pb.ListVictimsRequest, context: Context) -> pb.ListVictimsResponse:
-        victims = []
-        for key in await self._choose(request.nodes, context):
-            if findings := self._neighbours.findings(key):
-                victims += [messages.victim(self._fleet.cluster, key, finding) for finding in findings]
-                await asyncio.sleep(0)
+        victims, unknown = [], {}
+        async for key, system in paced((await self._choose(request.nodes, context)).items()):
+            if system is not None and not system.source.is_node:
+                continue
+            if reason := self._why_unknown(system, request.namespace):
+                unknown[key] = reason
+            else:
+                victims += [messages.victim(self._fleet.cluster, key, each) for each in self._neighbours.findings(key)]
         wanted = [victim for victim in victims if request.namespace in ("", victim.pod.namespace)]
-        return pb.ListVictimsResponse(victims=sorted(wanted, key=lambda v: -v.estimated_slowdown)[:_MOST_VICTIMS])
+        wanted.sort(key=lambda victim: -victim.estimated_slowdown)
+        return pb.ListVictimsResponse(victims=wanted[:_MOST_VICTIMS], unknown_nodes=unknown)
 
     async def ListWorkloads(self, request: pb.ListWorkloadsRequest, context: Context) -> pb.ListWorkloadsResponse:
         prefix, profiles = request.namespace and f"{request.namespace}/", self._workloads.profiles
         names = sorted(name for name in profiles if name.startswith(prefix))
         names, token = _page(names, request.page_token, request.page_size, _ROWS_A_PAGE)
-        found = [messages.workload(name, profiles[name]) async for name in _paced(names, 100) if name in profiles]
+        found = [messages.workload(name, profiles[name]) async for name in paced(names) if name in profiles]
         return pb.ListWorkloadsResponse(workloads=found, next_page_token=token)
 
     async def GetHistory(self, request: pb.GetHistoryRequest, context: Context) -> pb.GetHistoryResponse:
@@ -131,10 +141,3 @@ def _page(keys: list[str], token: str, size: int, most: int) -> tuple[list[str],
     start = bisect.bisect_right(keys, token) if token else 0
     end = start + min(size or most, most)
     return keys[start:end], keys[end - 1] if end < len(keys) else ""
-
-
-async def _paced(items: Sequence[T], at_once: int = _AT_ONCE) -> AsyncIterator[T]:
-    for count, item in enumerate(items, 1):
-        yield item
-        if count % at_once == 0:
-            await asyncio.sleep(0)

@@ -17,11 +17,10 @@ from elbowroom.backend.store.database import Database
 from elbowroom.v1 import fleet_pb2 as pb
 from elbowroom.v1 import reading_pb2
 from elbowroom.v1.errors import ElbowroomError
-from elbowroom.v1.limits import MAX_NAME_LENGTH
+from elbowroom.v1.limits import LAST_SECOND, MAX_NAME_LENGTH
 
 _BUCKETS, _MOST_BUCKETS = 300, 2000
 _READINGS_A_PAGE = 3000
-_LAST_SECOND = 32503680000
 
 
 class _UnknownNodeError(LookupError):
@@ -96,6 +95,6 @@ def _moment(request: Any, field: str, default: float) -> float:
     if not request.HasField(field):
         return default
     moment = getattr(request, field)
-    if not 0 <= moment.seconds < _LAST_SECOND:
+    if not 0 <= moment.seconds < LAST_SECOND:
         raise _BadRangeError(f"the {field} is not between the years 1970 and 3000")
     return float(moment.seconds + moment.nanos / 1e9)

@@ -4,7 +4,7 @@ import asyncio
 import enum
 import errno
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from aiohttp import hdrs, web
@@ -59,17 +59,12 @@ class HttpServer:
         await self._runner.cleanup()
 
 
-async def start_http(
-    address: str, routes: Iterable[web.AbstractRouteDef], guard: Guard, ready: Callable[[], bool]
-) -> HttpServer:
+async def start_http(address: str, routes: Iterable[web.AbstractRouteDef], guard: Guard) -> HttpServer:
     async def healthz(_request: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
-    async def readyz(_request: web.Request) -> web.Response:
-        return web.Response(text="ok\n") if ready() else web.Response(status=503, text="not ready\n")
-
     app = web.Application(client_max_size=MAX_HTTP_BODY_BYTES)
-    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), *routes])
+    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", healthz), *routes])
     gate = _Gate(guard, app.router)
     app.middlewares.append(gate.admit)
     app.on_response_prepare.append(gate.add_headers)

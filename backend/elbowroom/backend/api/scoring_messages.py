@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from itertools import count
 
 import msgspec
+import numpy as np
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 
 from elbowroom.backend.fleet.cluster import ClusterPod
@@ -56,7 +57,8 @@ def demand_message(demand: Demand, ranking: Ranking, workload: str | None) -> sc
 async def add_scores(
     scores: RepeatedCompositeFieldContainer[scoring_pb2.NodeScore], ranking: Ranking, order: Rows, fleet: Fleet
 ) -> None:
-    reasons, estimated = ranking.reasons(), ((ranking.inputs.bus.estimated > 0) & ranking.fresh).tolist()
+    reasons, bus = ranking.reasons(), ranking.inputs.bus
+    known, estimated = (ranking.fresh & ~np.isnan(bus.traffic)).tolist(), bus.estimated.tolist()
     parts = [(scorer, part.tolist()) for scorer, part in ranking.parts.items()]
     for done, index, node in zip(count(1), order.tolist(), ranking.nodes(order), strict=False):
         system, listed = fleet.nodes.get(node.node), fleet.cluster.nodes.get(node.node)
@@ -69,7 +71,7 @@ async def add_scores(
             age=node.age,
             refusal=reasons[index] or None,
             stand_ins=node.stand_ins,
-            traffic_estimated=estimated[index],
+            memory_traffic_source=("estimated" if estimated[index] else "measured") if known[index] else None,
             scorers={scorer: part[index] for scorer, part in parts} if node.state == "fresh" else None,
         )
         if done % _SLICE == 0:

@@ -4,6 +4,8 @@ from typing import Literal
 
 import msgspec
 
+from elbowroom.backend.fleet.cluster import Resources
+
 DEFAULT_CPU = 0.25
 DEFAULT_MEMORY = 200.0 * 2**20
 
@@ -17,3 +19,8 @@ class Demand(msgspec.Struct, frozen=True, gc=False):
     cpu_basis: Basis = "default"
     memory_basis: Basis = "default"
     traffic_basis: Basis = "default"
+
+
+def requested_cpus(requests: Resources, offer: str) -> float:
+    """What a borrower asks for: of the resource named `offer`, or else of plain CPU."""
+    return (requests.amount(offer) or requests.cpu_millicores) / 1000 or DEFAULT_CPU

@@ -46,7 +46,7 @@ class Fleet:
     def state(self, system: System | None, now: float) -> State:
         if system is None or system.sample is None:
             return "unknown"
-        return "fresh" if now - system.observed_at <= self.stale_after else "stale"
+        return "fresh" if abs(now - system.observed_at) <= self.stale_after else "stale"
 
     def facts(self, name: str) -> NodeFacts:
         node = self.cluster.nodes.get(name)

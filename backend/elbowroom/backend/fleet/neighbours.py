@@ -12,7 +12,7 @@ from elbowroom.backend.fleet.blame import HIGH_STALL, RECENT, Finding, Window, f
 from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.fleet.workloads import Workloads
-from elbowroom.backend.readings import PodReadings
+from elbowroom.backend.readings import PodReadings, stall_beyond_limit
 
 _KEPT = 20  # readings: five minutes at the default interval
 _CHANNELS = 6  # Window's arrays
@@ -69,10 +69,8 @@ class Neighbours:
         short = (machine.memory_used or 0) > _SHORT_OF_MEMORY * (machine.memory_capacity or math.inf)
         values: list[float] = []
         for pod in pods.readings:
-            cpu_stall = nan if pod.cpu_pressure is None else pod.cpu_pressure
-            if pod.cpu_throttled:
-                # The two are counted differently, so what is left of a mostly throttled pod's stall is only noise.
-                cpu_stall = cpu_stall - pod.cpu_throttled if cpu_stall > 2 * pod.cpu_throttled else 0.0
+            if (cpu_stall := stall_beyond_limit(pod)) is None:
+                cpu_stall = nan
             memory_stall = (pod.memory_pressure or 0.0) if short else 0.0
             slowdown = nan
             if pod.ipc and (baseline := self._workloads.baseline(system, pod)):

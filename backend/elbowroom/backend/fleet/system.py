@@ -4,10 +4,10 @@ import math
 
 import msgspec
 
-from elbowroom.backend.readings import SIGNALS, PodReading, Reading, Sample
+from elbowroom.backend.readings import SIGNALS, PodReading, Reading, Sample, ipc_of
 from elbowroom.backend.sources import Source
 
-_AVERAGE_SECONDS = 8.0  # the time constant: the last 20 s hold 92% of the weight
+AVERAGE_SECONDS = 8.0  # the time constant: the last 20 s hold 92% of the weight
 _NUMBERS = len(SIGNALS)
 
 
@@ -57,7 +57,7 @@ class System:
         return self.source.origin == "live"
 
     def advance(self, sample: Sample) -> None:
-        weight = 1 - math.exp(-max(sample.observed_at - self.observed_at, sample.duration) / _AVERAGE_SECONDS)
+        weight = 1 - math.exp(-max(sample.observed_at - self.observed_at, sample.duration) / AVERAGE_SECONDS)
         self.average = _blend(self.average, sample.machine, weight)
         before = {reading.socket: reading for reading in self.socket_averages}
         self.socket_averages = tuple([_blend(before.get(new.socket, new), new, weight) for new in sample.sockets])
@@ -80,6 +80,5 @@ def _blend(old: Reading, new: Reading, weight: float) -> Reading:
         for then, now in zip(msgspec.structs.astuple(old), values[:_NUMBERS], strict=False)
     ]
     average = Reading(*numbers, *values[_NUMBERS:])
-    if new.ipc is not None and average.instructions_per_second is not None and average.cycles_per_second:
-        return msgspec.structs.replace(average, ipc=average.instructions_per_second / average.cycles_per_second)
-    return average
+    ipc = None if new.ipc is None else ipc_of(average.instructions_per_second, average.cycles_per_second)
+    return average if ipc is None else msgspec.structs.replace(average, ipc=ipc)

@@ -26,7 +26,7 @@ _MOST_CPU_MODELS = 32
 
 
 class WorkloadSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    most: Annotated[int, msgspec.Meta(ge=0, le=1_000_000)] = 50_000  # 0 turns learning off
+    max_profiles: Annotated[int, msgspec.Meta(ge=0, le=1_000_000)] = 50_000  # 0 turns learning off
     forget_after_days: Annotated[float, msgspec.Meta(gt=0, le=3650)] = 8.0  # a weekly job is still known
 
 
@@ -138,7 +138,7 @@ class Workloads:
         """Forgets the workloads that went unused, and the least recently used past the bound. Returns their names."""
         oldest = now - self.settings.forget_after_days * 86400
         names = {name for name, profile in self.profiles.items() if profile.updated_at < oldest}
-        excess = len(self.profiles) - self.settings.most
+        excess = len(self.profiles) - self.settings.max_profiles
         if excess > len(names):
             names = set(heapq.nsmallest(excess, self.profiles, key=lambda name: self.profiles[name].updated_at))
         for name in names:
@@ -150,7 +150,9 @@ class Workloads:
         if not (known and system.is_live):
             return
         now, cpu_model = system.pods_observed_at, _cpu_model(system)
-        room = self.settings.most + self.settings.most // 10  # newcomers get in, and `expire` makes way for them
+        room = (
+            self.settings.max_profiles + self.settings.max_profiles // 10
+        )  # newcomers get in, and `expire` makes way for them
         # One odd reading, as after a suspend or from a broken counter, must not set a workload's demand for days.
         seconds, machine = min(pods.duration, _MOST_WEIGHT), system.average
         cpus, memory = 2 * (machine.cpu_capacity or math.inf), machine.memory_capacity or math.inf

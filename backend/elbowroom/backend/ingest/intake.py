@@ -1,6 +1,7 @@
 """One delivery's way in: checked, shown to the fleet at once, and queued for the store."""
 
 import logging
+import math
 from typing import Protocol
 
 import msgspec
@@ -49,6 +50,8 @@ class Intake:
             return
         if dropped_samples is not None:
             system.dropped_samples = dropped_samples
+        if system.observed_at > now + self._fleet.stale_after:  # this clock was set back, so nothing would be newer
+            system.sample, system.observed_at, system.pods_observed_at = None, -math.inf, -math.inf
         sample = with_borrowed(self._fleet, system, sample)
         moved = not delivery.backlog and self._fleet.observe(system, sample)
         urgent = moved and now - sample.observed_at <= self._fleet.stale_after

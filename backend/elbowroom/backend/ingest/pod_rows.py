@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 
 from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.system import System
-from elbowroom.backend.readings import POD_SIGNALS, PodReading, PodReadings, Sample
+from elbowroom.backend.readings import POD_SIGNALS, PodReading, PodReadings, Sample, ipc_of
 from elbowroom.backend.store.pods import PodRow
 
 _PERIOD_US = 300 * 10**6
@@ -49,9 +49,7 @@ class _Totals:
         means: list[Any]
         for uid, sums, seconds in zip(self.index, self.sums.tolist(), self.seconds.tolist(), strict=True):
             means = [total / time if time else None for total, time in zip(sums[:_WIDTH], seconds, strict=False)]
-            instructions, cycles = means[_INSTRUCTIONS], means[_CYCLES]
-            if instructions is not None and cycles:
-                means[_IPC] = instructions / cycles
+            means[_IPC] = ipc_of(means[_INSTRUCTIONS], means[_CYCLES]) or means[_IPC]
             means.append(None if means[_TRAFFIC] is None else "estimated" if self.estimated else "measured")
             result.append((PodReading(uid, *means), seconds[_WIDTH]))
         return result
@@ -73,15 +71,21 @@ class PodRows:
         if sample.pods is None or not sample.pods.readings:
             return []
         offset = zlib.crc32(system.name.encode()) * _PERIOD_US >> 32  # or the whole fleet would write at once
-        since = (sample.time_us - offset) % _PERIOD_US
-        boundary = sample.time_us - since
+        boundary = sample.time_us - (sample.time_us - offset) % _PERIOD_US
         last, totals = self._open.get((system, present)) or (None, _Totals())
+        rows = []
+        if last is not None and abs(boundary - last) > _PERIOD_US:  # what came before a gap has a period of its own
+            rows, totals = self._rows(system, sample, last + _PERIOD_US, totals), _Totals()
         totals.add(sample.pods)
         if boundary == last or (last is None and busy):
             self._open[system, present] = (boundary, totals)
             return []
         self._open[system, present] = (boundary, _Totals())
-        known, observed_at = self._cluster.pods_on(system.name), sample.observed_at - since / 1e6
+        return rows + self._rows(system, sample, boundary, totals)
+
+    def _rows(self, system: System, sample: Sample, boundary: int, totals: _Totals) -> list[PodRow]:
+        known = self._cluster.pods_on(system.name)
+        observed_at = max(0.0, sample.observed_at - max(0, sample.time_us - boundary) / 1e6)
         rows = []
         for reading, duration in totals.means():
             pod = known.get(reading.uid)

@@ -1,5 +1,6 @@
 """Gets each system its id from the store, and keeps the store's record of it current."""
 
+import math
 from collections.abc import Callable, Iterable
 
 from sqlalchemy import Connection
@@ -29,6 +30,10 @@ def load_and_trust(connection: Connection) -> list[tuple[Source, Registration]]:
 class Registrar:
     def __init__(self, fleet: Fleet, database: Database, clock: Callable[[], float]) -> None:
         self._fleet, self._database, self._clock = fleet, database, clock
+        self._failed_at = -math.inf
+
+    def note_outage(self) -> None:
+        self._failed_at = self._clock()
 
     async def ids(self, wanted: Iterable[System]) -> dict[System, int]:
         known, new = {}, []
@@ -54,6 +59,8 @@ class Registrar:
     def _exists(self, name: str) -> bool:
         """In doubt, yes: a needless clone costs some history, and a wrong heir mixes two machines' series."""
         fleet, cluster = self._fleet, self._fleet.cluster
-        if fleet.state(fleet.nodes.get(name), self._clock()) == "fresh":  # after an outage, all look stale in SQL
+        now = self._clock()
+        # After an outage, all look stale in SQL until their samples have been stored.
+        if now - self._failed_at < fleet.stale_after or fleet.state(fleet.nodes.get(name), now) == "fresh":
             return True
         return cluster.watched and (name in cluster.nodes or not cluster.synced)

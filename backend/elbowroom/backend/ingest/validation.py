@@ -19,10 +19,8 @@ from elbowroom.backend.readings import (
 )
 from elbowroom.backend.sources import Capability, Claim, Origin, Source, Topology
 from elbowroom.v1 import limits, reading_pb2, source_pb2, telemetry_pb2
-from elbowroom.v1.identity import derive_uuid, normalize_uuid
+from elbowroom.v1.identity import derive_uuid, is_node_name, normalize_uuid
 
-_LAST_SECOND = 32503680000  # the year 3000, well inside what every store can hold
-_LONGEST_INTERVAL = 7 * 86400
 _MOST_CAPABILITIES = 64
 _LONGEST_POD_UID = 64
 _BYTE_RATES = {name for name, unit in SIGNALS.items() if unit.name == "bytes_per_second"}  # limited a socket
@@ -39,7 +37,7 @@ class RefusedError(Exception):
 
 def decode_source(message: source_pb2.Source) -> Source:
     name, origin = message.node_name, message.origin or "live"
-    if not (0 < len(name) <= limits.MAX_NAME_LENGTH and name.isprintable() and name == name.strip()):
+    if not is_node_name(name):
         rule = f"1 to {limits.MAX_NAME_LENGTH} printable characters with no space at either end"
         raise RefusedError("name", f"the node name {name[:64]!r} is not {rule}; set --node-name")
     if origin not in get_args(Origin):
@@ -93,9 +91,9 @@ def observed_at(delivery: telemetry_pb2.Delivery, now: float) -> float:
 def decode_sample(message: reading_pb2.Sample, observed_at: float, dropped: list[str]) -> Sample:
     """The names of the values that had to go are added to `dropped`."""
     time = message.time
-    if not (message.HasField("time") and 0 <= time.seconds < _LAST_SECOND and 0 <= time.nanos < 10**9):
+    if not (message.HasField("time") and 0 <= time.seconds < limits.LAST_SECOND and 0 <= time.nanos < 10**9):
         raise RefusedError("time", "the sample's time is missing, or not between the years 1970 and 3000")
-    if not 0 < message.duration <= _LONGEST_INTERVAL:
+    if not 0 < message.duration <= limits.MAX_DURATION_SECONDS:
         raise RefusedError("duration", f"the duration {message.duration} is not above 0 seconds and within a week")
     if len(message.sockets) > limits.MAX_SOCKETS:
         raise RefusedError("sockets", f"{len(message.sockets)} sockets is over the limit of {limits.MAX_SOCKETS}")
@@ -119,7 +117,7 @@ def decode_pods(message: reading_pb2.PodReadings, dropped: list[str]) -> PodRead
         return PodReadings(1.0, (), f"{len(message.readings)} pods is over the limit of {limits.MAX_PODS}")
     if message.unknown_reason:
         return PodReadings(1.0, (), _text(message.unknown_reason))
-    if not 0 < message.duration <= _LONGEST_INTERVAL:
+    if not 0 < message.duration <= limits.MAX_DURATION_SECONDS:
         dropped.append("pods")
         return PodReadings(1.0, (), f"the pods were reported with the duration {message.duration}")
     pods = {}

@@ -116,6 +116,7 @@ class Writer:
             if self._problem != str(error):
                 log.warning("nothing is being stored or acknowledged, and scores go on from memory: %s", error)
             self._problem = str(error)
+            self._registrar.note_outage()
             self._announce()
             await asyncio.sleep(_RETRY_SECONDS)
             return False

@@ -12,6 +12,8 @@ from elbowroom.backend.oversubscription.offer import Tally
 from elbowroom.backend.oversubscription.outlook import Outlook, Pair
 from elbowroom.backend.oversubscription.policies.base import HOUR, Policy
 from elbowroom.backend.oversubscription.settings import OversubscriptionSettings
+from elbowroom.backend.readings import stall_beyond_limit
+from elbowroom.backend.scoring.signals import sockets_of
 
 _POD_READINGS_LAST = 300.0  # seconds: pods are read less often than the machine
 
@@ -47,7 +49,7 @@ def protected_stall(system: System, cluster: Cluster) -> Stall:
     pods = cluster.pods_on(system.name)
     cpu, memory, cpu_victim, memory_victim = 0.0, 0.0, "", ""
     for uid, reading in system.pods.items():
-        waited = (reading.cpu_pressure or 0.0) - (reading.cpu_throttled or 0.0)
+        waited = stall_beyond_limit(reading) or 0.0
         starved = reading.memory_pressure or 0.0
         if waited <= cpu and starved <= memory:
             continue
@@ -109,19 +111,23 @@ def cut_stall(tally: Tally, settings: OversubscriptionSettings, stall: Stall) ->
 def cut_traffic(tally: Tally, settings: OversubscriptionSettings, fleet: Fleet, system: System) -> None:
     """Only against a capacity that an operator stated: a guessed one must not cost a node its offer."""
     facts = fleet.facts(system.name)
-    if facts.bandwidth is None:
+    if facts.bandwidth is None and facts.host_uuid is None:
         return
     host = fleet.find(facts.host_uuid) if facts.host_uuid else None
     if host is None or system.observed_at - host.observed_at > fleet.stale_after:
         host = system
-    wanted = () if host is system else facts.host_sockets
-    sockets = [reading for reading in host.socket_averages if not wanted or reading.socket in wanted]
+    wanted = () if host is system else sockets_of(host, facts.host_sockets)
+    sockets = wanted or host.socket_averages
+    part = len(wanted) / len(host.socket_averages) if wanted else 1.0
+    bandwidth = facts.bandwidth or (fleet.facts(host.name).bandwidth or 0.0) * part
+    if not bandwidth:
+        return
     # The busiest socket saturates first, and has its even share of the capacity.
     rates = [(reading.memory_bytes_per_second or 0.0) * len(sockets) for reading in sockets]
-    share = max([*rates, 0.0 if wanted else host.average.memory_bytes_per_second or 0.0]) / facts.bandwidth
+    share = max([*rates, 0.0 if wanted else host.average.memory_bytes_per_second or 0.0]) / bandwidth
     if (left := _ramp(share, settings.traffic_from, settings.traffic_until)) < 1:
         estimated = "an estimated " if host.average.memory_traffic_source == "estimated" else ""
-        detail = f"at {estimated}{share:.0%} of the stated {facts.bandwidth / 1e9:g} GB/s"
+        detail = f"at {estimated}{share:.0%} of the stated {bandwidth / 1e9:g} GB/s"
         tally.scale("memory traffic", (left, left), detail)
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from elbowroom.backend.fleet.cluster import Cluster, ClusterPod
-from elbowroom.backend.fleet.demand import DEFAULT_CPU, DEFAULT_MEMORY
+from elbowroom.backend.fleet.demand import DEFAULT_MEMORY, requested_cpus
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.oversubscription.cuts import pods_are_known
 from elbowroom.backend.oversubscription.outlook import Pair, capacity_of
@@ -34,7 +34,7 @@ def candidate(pod: ClusterPod, system: System | None, resources: tuple[str, str]
         use = (reading.cpu_used or 0.0, reading.memory_used or 0.0) if reading else (0.0, 0.0)
         return Candidate(pod, use, measured=True)
     requests = pod.requests
-    cpu = (requests.amount(resources[0]) or requests.cpu_millicores) / 1000 or DEFAULT_CPU
+    cpu = requested_cpus(requests, resources[0])
     memory = requests.amount(resources[1]) or requests.memory_bytes or DEFAULT_MEMORY
     return Candidate(pod, (cpu, memory), measured=False)
 

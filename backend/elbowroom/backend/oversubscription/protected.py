@@ -7,12 +7,10 @@ burst of a borrower as protected use, so where borrowers run, both are taken ove
 import math
 
 from elbowroom.backend.fleet.cluster import Cluster
-from elbowroom.backend.fleet.demand import DEFAULT_CPU
-from elbowroom.backend.fleet.system import System
+from elbowroom.backend.fleet.demand import requested_cpus
+from elbowroom.backend.fleet.system import AVERAGE_SECONDS, System
 from elbowroom.backend.oversubscription.outlook import Pair, capacity_of
 from elbowroom.backend.readings import Sample
-
-_AVERAGE_SECONDS = 8.0  # as for the machine's own signals
 
 
 class ProtectedUse:
@@ -46,7 +44,7 @@ class ProtectedUse:
                 if reading and reading.cpu_used is not None:
                     borrowers[uid] = reading.cpu_used
                 elif uid not in self._borrowers and (reading or pod.started_at is not None) and not pod.terminating:
-                    unread += (pod.requests.amount(resource) or pod.requests.cpu_millicores) / 1000 or DEFAULT_CPU
+                    unread += requested_cpus(pod.requests, resource)
         unread += sum(used for uid, used in self._borrowers.items() if uid not in borrowers)
         self._borrowers, (cpus, memory_capacity) = borrowers, capacity_of(sample.machine)
         cpu -= sum(borrowers.values())
@@ -56,7 +54,7 @@ class ProtectedUse:
         return self._take(sample.observed_at, seconds, (max(0.0, cpu) / cpus, max(0.0, memory) / memory_capacity))
 
     def _take(self, time: float, seconds: float, use: Pair) -> tuple[float, Pair]:
-        weight = 1 - math.exp(-max(time - self._time, seconds) / _AVERAGE_SECONDS)
+        weight = 1 - math.exp(-max(time - self._time, seconds) / AVERAGE_SECONDS)
         cpu, memory = self.average or use
         self._time, self.average = time, (cpu + weight * (use[0] - cpu), memory + weight * (use[1] - memory))
         return seconds, use

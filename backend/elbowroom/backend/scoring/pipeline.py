@@ -11,9 +11,8 @@ from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.placements import Placements
 from elbowroom.backend.fleet.workloads import Workloads
 from elbowroom.backend.scoring import filters
-from elbowroom.backend.scoring.bandwidth import Capacity
 from elbowroom.backend.scoring.equivalence import EquivalenceCache
-from elbowroom.backend.scoring.explanation import Explanation, capacity_of, explanation
+from elbowroom.backend.scoring.explanation import Explanation, explanation
 from elbowroom.backend.scoring.filters import Verdicts
 from elbowroom.backend.scoring.inputs import Inputs, Question
 from elbowroom.backend.scoring.ranking import NodeScore, Ranking
@@ -104,11 +103,6 @@ class Pipeline:
     ) -> Explanation:
         ranking = self.rank([node], pod, profile, guesses=guesses)
         return explanation(ranking, ranking.reasons()[0], self.placements, self._notes(node))
-
-    def bandwidth_capacity(self, node: str) -> Capacity | None:
-        """What the node's traffic is held against. None for one that never reported."""
-        question = Question(self._typical, _NO_POD, None, {}, guesses=False)
-        return capacity_of(Inputs(self._table, self._table.find([node]), question))
 
     def node_name(self, name_or_uuid: str) -> str:
         """The node that has this name or else this system UUID. Anything else comes back as it is."""

@@ -34,11 +34,8 @@ def save(connection: Connection, rows: Sequence[WorkloadRow]) -> None:
     bulk.upsert(connection, workloads, values)
 
 
-def load(connection: Connection, changed_since: float | None = None) -> list[WorkloadRow]:
-    query = select(workloads)
-    if changed_since is not None:
-        query = query.where(workloads.c.updated_at >= changed_since)
-    return [WorkloadRow(*row) for row in connection.execute(query)]
+def load(connection: Connection) -> list[WorkloadRow]:
+    return [WorkloadRow(*row) for row in connection.execute(select(workloads))]
 
 
 def delete(connection: Connection, names: Iterable[str]) -> None:

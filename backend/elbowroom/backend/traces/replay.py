@@ -11,7 +11,6 @@ import grpc
 import msgspec
 
 from elbowroom.backend.readings import Reading, Sample
-from elbowroom.backend.sources import Origin
 from elbowroom.backend.traces.reader import NodeTrace
 from elbowroom.v1 import limits, reading_pb2, source_pb2, telemetry_pb2
 from elbowroom.v1.endpoint import Endpoint
@@ -34,17 +33,15 @@ class _Item(NamedTuple):
 
 
 class Replay:
-    """`origin` overrides the trace's own. Calls raise grpc.RpcError, which `cli.client.connect` puts in words."""
+    """Calls raise grpc.RpcError, which `cli.client.connect` puts in words."""
 
-    def __init__(
-        self, channel: grpc.Channel, endpoint: Endpoint, nodes: Sequence[NodeTrace], origin: Origin | None = None
-    ) -> None:
+    def __init__(self, channel: grpc.Channel, endpoint: Endpoint, nodes: Sequence[NodeTrace]) -> None:
         self.stored = 0
         self.refusals: dict[str, int] = {}
         self._stub, self._endpoint, self._nodes = TelemetryServiceStub(channel), endpoint, nodes
         self._ends = _ends(nodes)
         self._last = {node.who.name: node.last() for node in nodes}
-        self._sources = {node.who.name: _source(node, self._last[node.who.name], origin) for node in nodes}
+        self._sources = {node.who.name: _source(node, self._last[node.who.name]) for node in nodes}
 
     def send(self, on_samples: Callable[[int], None] = lambda count: None) -> None:
         """Returns once every sample is stored or refused."""
@@ -52,14 +49,15 @@ class Replay:
             self._deliver(batch, _TIMEOUT_SECONDS)
             on_samples(len(batch))
 
-    def hold(self, wait: Callable[[float], object] = time.sleep, interval: float = HOLD_SECONDS) -> None:
-        """Repeats the last rows until `wait` returns true, as `threading.Event.wait` does. Outlasts an outage."""
+    def hold(self) -> None:
+        """Repeats the last rows until it is interrupted. Outlasts an outage."""
         reporting = [n.who.name for n in self._nodes if self._silence(n.who.name) <= max(_STILL_REPORTING, n.interval)]
         sent_at, failing = time.monotonic(), False
-        while not wait(interval):
+        while True:
+            time.sleep(HOLD_SECONDS)
             now_us, elapsed = round(time.time() * 1e6), time.monotonic() - sent_at
             sent_at += elapsed
-            fields = {"time_us": now_us, "duration": min(elapsed, 2 * interval)}
+            fields = {"time_us": now_us, "duration": min(elapsed, 2 * HOLD_SECONDS)}
             items = (_Item(name, msgspec.structs.replace(self._last[name], **fields), 0.0) for name in reporting)
             try:
                 for batch in _batches(items):
@@ -141,8 +139,8 @@ def _ends(nodes: Sequence[NodeTrace]) -> dict[str, int]:
     return {node.who.name: end for node in nodes for group, end in ends.items() if node.paths <= group}
 
 
-def _source(node: NodeTrace, last: Sample, origin: Origin | None) -> source_pb2.Source:
-    cpus, memory, origin = last.machine.cpu_capacity, last.machine.memory_capacity, origin or node.who.origin
+def _source(node: NodeTrace, last: Sample) -> source_pb2.Source:
+    cpus, memory, origin = last.machine.cpu_capacity, last.machine.memory_capacity, node.who.origin
     return source_pb2.Source(
         system_uuid=derive_uuid(origin, node.who.name),
         node_name=node.who.name,

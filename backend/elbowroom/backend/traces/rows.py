@@ -14,7 +14,8 @@ from elbowroom.backend.sources import Origin
 from elbowroom.backend.traces.numbers import ABSENT, AmbiguousError, Numbers
 from elbowroom.backend.traces.table import Table, TraceError, column_key
 from elbowroom.backend.traces.times import Times
-from elbowroom.v1.limits import MAX_NAME_LENGTH, MAX_SOCKETS
+from elbowroom.v1.identity import is_node_name
+from elbowroom.v1.limits import MAX_DURATION_SECONDS, MAX_NAME_LENGTH, MAX_SOCKETS
 
 SOURCE = "memory_traffic_source"
 TRAFFIC_SOURCES: tuple[TrafficSource, ...] = get_args(TrafficSource)  # a column holds positions in this
@@ -22,7 +23,6 @@ _NUMERIC = ("duration", "socket", *SIGNALS)
 _OF_THE_NODE = ("node", "system_uuid", "origin", "no_node")
 COLUMNS = ("time", *_OF_THE_NODE, *_NUMERIC, SOURCE)
 _NAMES = {column_key(name): name for name in COLUMNS}
-_LONGEST_DURATION = 7 * 86400.0
 _FLAGS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False, "": False}
 
 
@@ -127,7 +127,7 @@ def _traffic_source(cell: str) -> float:
 
 def _who(path: Path, line: int, name: str, system_uuid: str, origin: str, no_node: str) -> Who:
     name = name.removeprefix("'").strip()  # the apostrophe that keeps a name text in a spreadsheet
-    if not (0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
+    if not is_node_name(name):
         cause = f"{name[:64]!r} is not 1 to {MAX_NAME_LENGTH} printable characters" if name else "is empty"
         raise TraceError(path, line, f"node {cause}; every row must name its node")
     if origin.lower() not in ("", *get_args(Origin)):
@@ -144,7 +144,7 @@ def _check_ranges(rows: Rows) -> None:
             wrong = (values >= MAX_SOCKETS) | (np.floor(values) < values)
             rule = f"a whole number from 0 to {MAX_SOCKETS - 1}, or empty for the whole machine"
         elif name == "duration":
-            wrong, rule = (values == 0) | (values > _LONGEST_DURATION), "seconds, above 0 and within a week"
+            wrong, rule = (values == 0) | (values > MAX_DURATION_SECONDS), "seconds, above 0 and within a week"
         elif name in SIGNALS:
             unit = SIGNALS[name]
             wrong = values > unit.maximum * (MAX_SOCKETS if unit.name == "bytes_per_second" else 1)

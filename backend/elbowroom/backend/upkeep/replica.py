@@ -48,7 +48,9 @@ class Replica:
             await self._adopt(records)
         rows, cursor = changes
         self._others_wrote = self._others_wrote or bool(rows)
-        if unknown := {row.system_id for row in rows if self._system(row.system_id) is None}:
+        fleet, now = self._fleet, self._clock()
+        # A stale system's id may have passed to a new name.
+        if unknown := {row.system_id for row in rows if fleet.state(self._system(row.system_id), now) != "fresh"}:
             await self._load_systems(unknown)
         for count, row in enumerate(sorted(rows, key=lambda row: row.observed_at), 1):
             if system := self._system(row.system_id):
@@ -111,8 +113,9 @@ class Replica:
         if self._others_wrote:
             self._others_wrote = False
             await self._load_systems(set())
+        asked = {system: system.id for system in self._fleet.systems.values()}
         stored, now = await self._database.run(systems.ids, lane="sync"), self._clock()
-        for system in [each for each in self._fleet.systems.values() if each.id not in stored]:
+        for system in [each for each, was in asked.items() if was not in stored and each.id == was]:
             if self._fleet.state(system, now) == "fresh":
                 system.stored_source = None  # it has come back, and its next sample registers it again
             elif system.id is not None or now - system.first_seen > _REGISTERED_WITHIN_SECONDS:

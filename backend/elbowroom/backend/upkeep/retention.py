@@ -41,7 +41,9 @@ class Retention:
         settings: Callable[[], RetentionSettings],
         leadership: Leadership,
         clock: Callable[[], float],
+        stale_after: Callable[[], float] = lambda: STALE_AFTER_SECONDS,
     ) -> None:
+        self._stale_after = stale_after
         self._database, self._settings, self._leadership, self._clock = database, settings, leadership, clock
         self._turn = asyncio.Lock()  # the jobs take turns, so that a long expiry does not hold up the roll-ups
         self._late_systems: set[int] = set()  # they sent samples that had already expired
@@ -93,11 +95,11 @@ class Retention:
         now = self._clock()
         cutoffs = self._settings().cutoffs(now)
         if now - self._in_touch_since >= min(_RECONNECT_SECONDS, now - cutoffs.departed):
-            await self._exhaust(expiry.mark_departed, cutoffs.departed, now, STALE_AFTER_SECONDS)
+            await self._exhaust(expiry.mark_departed, cutoffs.departed, now, self._stale_after())
         await self._exhaust(expiry.delete_departed, cutoffs)
         await self._exhaust(expiry.delete_leftovers)
         for name in await self._step(nodes.contested):
-            await self._step(nodes.elect, name, STALE_AFTER_SECONDS)
+            await self._step(nodes.elect, name, self._stale_after())
 
     async def _repeat(self, job: Callable[[], Awaitable[None]], seconds: float) -> None:
         while True:

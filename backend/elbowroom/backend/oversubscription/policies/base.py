@@ -48,7 +48,6 @@ class Policy(msgspec.Struct, frozen=True):
     """A policy with its settings filled in. The class attributes are its own defaults."""
 
     forecast: ClassVar[type[Forecast]]
-    summary: ClassVar[str]
     default_step: ClassVar[float] = 300.0
     default_watermarks: ClassVar[tuple[float, float]] = (0.8, 0.8)
     default_recovery_margins: ClassVar[tuple[float, float]] = (0.1, 0.1)

@@ -16,7 +16,6 @@ class KoordinatorForecast(Forecast):
 
 class Koordinator(Policy, frozen=True):
     forecast = KoordinatorForecast
-    summary = "the reclaim threshold, less protected use"
     default_watermarks = (0.8, 0.7)
     default_recovery_margins = (0.1, 0.02)
     default_parameters: ClassVar[Mapping[str, float]] = {"cpu_threshold": 0.6, "memory_threshold": 0.65}

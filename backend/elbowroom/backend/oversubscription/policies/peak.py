@@ -88,4 +88,3 @@ class PeakForecast(Forecast):
 
 class Peak(Policy, frozen=True):
     forecast = PeakForecast
-    summary = "the watermark, less fading peaks of protected use and a margin for an hour's rise"

@@ -31,5 +31,4 @@ class RollingMaxForecast(Forecast):
 
 class RollingMax(Policy, frozen=True):
     forecast = RollingMaxForecast
-    summary = "the watermark, less the day's highest protected use and a margin"
     default_parameters: ClassVar[Mapping[str, float]] = {"margin": 0.05}

@@ -37,7 +37,6 @@ def _offer(terms: Terms, idle: list[float]) -> float:
 
 class Volcano(Policy, frozen=True):
     forecast = VolcanoForecast
-    summary = "a share of what protected pods left idle lately"
     default_step = 10.0
     default_watermarks = (0.8, 0.6)
     default_recovery_margins = (0.5, 0.3)  # both down to 30%
