@@ -44,7 +44,7 @@ class Agents:
         self.settle()
 
     def settle(self):
-        wait_for(lambda: self.unanswered() < self._nodes / 5, "what was sent so far to be stored", 300)
+        wait_for(lambda: self.unanswered() < 1.2 * self._nodes, "what was sent so far to be stored", 300)
 
     def counts(self):
         self.process.assert_running()
@@ -143,6 +143,7 @@ def run_backend(spawn, plane, url, nodes, seconds, flags=(), files=()):
     last = sql(url, "SELECT id FROM systems ORDER BY id LIMIT 1 OFFSET :n", n=nodes // 4 - 1)[0][0]
 
     agents.settle()
+    time.sleep(2 * INTERVAL)
     print("measuring", file=sys.stderr)
     stop, spans, waiting = threading.Event(), {}, []
     with concurrent.futures.ThreadPoolExecutor() as pool:

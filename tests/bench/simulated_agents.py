@@ -91,12 +91,16 @@ async def _agent(node, nodes, pods, endpoint, metadata, counts, stop):
         sample.CopyFrom(samples[sequence % PODS_EVERY])
         sample.time.FromNanoseconds(taken[sequence])
 
+    holding = False  # as a real agent does, until its next acknowledgement
+
     async def listen():
+        nonlocal holding
         async for data in call:
             response = telemetry_pb2.ReportResponse.FromString(data)
             counts["stored"] += sum(each.stored for each in response.acknowledgements)
             counts["deferred"] += len(response.deferred)
             backlog.extend(response.deferred)
+            holding = bool(response.deferred)
             for each in response.acknowledgements:
                 del taken[each.sequence]
 
@@ -105,7 +109,7 @@ async def _agent(node, nodes, pods, endpoint, metadata, counts, stop):
     while not stop.is_set():
         request, taken[turn] = telemetry_pb2.ReportRequest(source=who), time.time_ns()
         add(request, turn)
-        if backlog:
+        if backlog and not holding:
             add(request, backlog.pop(), backlog=True)
         await call.write(request.SerializeToString())
         counts["sent"] += 1

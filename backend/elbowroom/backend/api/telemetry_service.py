@@ -22,6 +22,8 @@ _TAKEN_AT_ONCE = 16  # between two turns of the event loop
 # The samples of different agents are taken together, at ticks. One by one, each would find the CPU's caches cold.
 _TICK_SECONDS = 0.02
 _UNHURRIED_SECONDS = 1.0  # a stream that sends more often than this does not wait for the tick
+# Writing an answer costs a fifth of all that a sample does, so a large fleet's are written two at a time.
+_LARGE_FLEET, _PAIR_SECONDS = 1000, 7.0
 _MOST_UNREAD = 8 * limits.MAX_DELIVERIES
 
 
@@ -31,6 +33,7 @@ class _Outbox:
     def __init__(self, context: Context) -> None:
         self.awaited = 0  # deliveries that have had no answer yet
         self.received_at = 0.0  # the stream's last message
+        self.in_pairs = False
         self._context = context
         self._acknowledgements: list[Acknowledgement] = []
         self._deferred: list[int] = []
@@ -52,6 +55,8 @@ class _Outbox:
             await self._writing
 
     async def finish(self) -> None:
+        self.in_pairs = False
+        self._flush()
         if self.awaited:
             self._answered = asyncio.get_running_loop().create_future()
             await self._answered
@@ -67,7 +72,13 @@ class _Outbox:
         self.awaited -= 1
         if self._answered and not self.awaited and not self._answered.done():
             self._answered.set_result(None)
-        if self._writing is None and not self._closed:
+        if self.in_pairs and len(self._acknowledgements) == 1 and not self._deferred:
+            asyncio.get_running_loop().call_later(_PAIR_SECONDS, self._flush)
+        else:
+            self._flush()
+
+    def _flush(self) -> None:
+        if (self._acknowledgements or self._deferred) and self._writing is None and not self._closed:
             self._writing = asyncio.create_task(self._write())
 
     async def _write(self) -> None:
@@ -137,7 +148,8 @@ class TelemetryService(telemetry_pb2_grpc.TelemetryServiceServicer):
         # Ages count from the message's arrival, however long its last delivery waits for its turn.
         received_at, previous = self._clock(), outbox.received_at
         outbox.received_at = received_at
-        if len(deliveries) > 1:
+        outbox.in_pairs = self._streams > _LARGE_FLEET
+        if len(deliveries) > _TAKEN_AT_ONCE:
             await intake.writer.wait_for_room()
         elif received_at - previous > _UNHURRIED_SECONDS:
             await asyncio.sleep(_TICK_SECONDS - received_at % _TICK_SECONDS)

@@ -23,11 +23,7 @@ def _borrowed(fleet: Fleet, system: System, sample: Sample) -> tuple[float | Non
     cluster = fleet.cluster
     if system.name not in cluster.nodes or sample.observed_at < system.observed_at - sample.duration:
         return None, None  # who is a borrower now says little about the past
-    uids = [
-        uid
-        for uid, pod in cluster.pods_on(system.name).items()
-        if (pod.evictable or pod.requests.extended) and cluster.is_borrower(pod)
-    ]
+    uids = cluster.borrowers_on(system.name)
     if not uids:
         return (0.0, 0.0) if cluster.synced else (None, None)
     if sample.pods is not None:

@@ -70,12 +70,17 @@ class Cluster:
         self.pods: dict[str, ClusterPod] = {}  # bound pods, by UID
         self._pods_by_node: dict[str, dict[str, ClusterPod]] = {}
         self.owners: dict[str, str] = {}  # each ReplicaSet and Job, with its controller or else itself, as workloads
+        self._may_borrow: dict[str, dict[str, ClusterPod]] = {}  # likewise, so that each sample need not look at all
         self.node_listeners: list[Callable[[str], None]] = []
         self.pod_listeners: list[Callable[[ClusterPod | None, ClusterPod | None], None]] = []  # (before, after)
 
     def pods_on(self, node: str) -> Mapping[str, ClusterPod]:
         """A node's pods, by the UID under which its agent reports them."""
         return self._pods_by_node.get(node, {})
+
+    def borrowers_on(self, node: str) -> list[str]:
+        """Their UIDs, as the node's agent reports them."""
+        return [uid for uid, pod in self._may_borrow.get(node, {}).items() if self.is_borrower(pod)]
 
     def is_borrower(self, pod: ClusterPod) -> bool:
         if pod.essential:
@@ -101,6 +106,8 @@ class Cluster:
             self._unfile(before)
         self.pods[pod.uid] = pod
         self._pods_by_node.setdefault(pod.node, {})[pod.cgroup_uid] = pod
+        if pod.evictable or pod.requests.extended:
+            self._may_borrow.setdefault(pod.node, {})[pod.cgroup_uid] = pod
         for listener in self.pod_listeners:
             listener(before, pod)
 
@@ -112,11 +119,12 @@ class Cluster:
                 listener(before, None)
 
     def _unfile(self, pod: ClusterPod) -> None:
-        neighbours = self._pods_by_node.get(pod.node or "", {})
-        if neighbours.get(pod.cgroup_uid) is pod:  # a static pod's new mirror may already stand in its place
-            del neighbours[pod.cgroup_uid]
-        if not neighbours:
-            self._pods_by_node.pop(pod.node or "", None)
+        for index in (self._pods_by_node, self._may_borrow):
+            neighbours = index.get(pod.node or "", {})
+            if neighbours.get(pod.cgroup_uid) is pod:  # a static pod's new mirror may already stand in its place
+                del neighbours[pod.cgroup_uid]
+            if not neighbours:
+                index.pop(pod.node or "", None)
 
     def _node_changed(self, name: str) -> None:
         for listener in self.node_listeners:

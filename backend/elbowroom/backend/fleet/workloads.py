@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import random
 from typing import Annotated
 
 import msgspec
@@ -23,6 +24,7 @@ _LEAST_SLOWDOWN = 1.15
 # really has a lower IPC is accepted within a day or two.
 _HARMED_WEIGHT = 0.02
 _MOST_CPU_MODELS = 32
+_LARGE_CLUSTER, _THINNING = 30_000, 4  # with this many pods, one reading in four teaches enough
 
 
 class WorkloadSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -108,7 +110,7 @@ class Workloads:
     def __init__(self, fleet: Fleet | None = None) -> None:
         self.settings = WorkloadSettings()
         self.profiles: dict[str, Profile] = {}
-        self._fleet = fleet or Fleet()
+        self._fleet, self._chance = fleet or Fleet(), random.Random(0)
         self._fleet.pods_listeners.append(self._learn)
 
     def demand(self, pod: ClusterPod) -> Demand:
@@ -150,11 +152,14 @@ class Workloads:
         if not (known and system.is_live):
             return
         now, cpu_model = system.pods_observed_at, _cpu_model(system)
+        thinning = _THINNING if len(self._fleet.cluster.pods) > _LARGE_CLUSTER else 1
+        if thinning > 1 and self._chance.randrange(thinning):
+            return
         room = (
             self.settings.max_profiles + self.settings.max_profiles // 10
         )  # newcomers get in, and `expire` makes way for them
         # One odd reading, as after a suspend or from a broken counter, must not set a workload's demand for days.
-        seconds, machine = min(pods.duration, _MOST_WEIGHT), system.average
+        seconds, machine = min(pods.duration * thinning, _MOST_WEIGHT), system.average
         cpus, memory = 2 * (machine.cpu_capacity or math.inf), machine.memory_capacity or math.inf
         for reading in pods.readings:
             if (reading.cpu_used or 0) > cpus or (reading.memory_used or 0) > memory:

@@ -41,6 +41,9 @@ class Intake:
         self._dropped = Counter("elbowroom_values_dropped", "Bad values in good samples.", ["name"], registry=registry)
 
     def take(self, source: Source, delivery: Delivery, sender: Sender, now: float, dropped_samples: int | None) -> None:
+        if delivery.backlog and not self.writer.accepts(urgent=False):  # before it costs anything
+            self._defer(delivery, sender)
+            return
         dropped: list[str] = []
         try:
             sample = decode_sample(delivery.sample, observed_at(delivery, now), dropped)
@@ -56,8 +59,7 @@ class Intake:
         moved = not delivery.backlog and self._fleet.observe(system, sample)
         urgent = moved and now - sample.observed_at <= self._fleet.stale_after
         if not self.writer.accepts(urgent):
-            self._deferred.inc()
-            sender.defer(delivery.sequence)
+            self._defer(delivery, sender)
             return
 
         acknowledgement = Acknowledgement(sequence=delivery.sequence, time=delivery.sample.time, stored=True)
@@ -78,6 +80,10 @@ class Intake:
     def refuse(self, delivery: Delivery, sender: Sender, refusal: RefusedError) -> None:
         self._refused.labels(refusal.kind).inc()
         sender.acknowledge(Acknowledgement(sequence=delivery.sequence, time=delivery.sample.time, reason=str(refusal)))
+
+    def _defer(self, delivery: Delivery, sender: Sender) -> None:
+        self._deferred.inc()
+        sender.defer(delivery.sequence)
 
     def _admit(self, source: Source, now: float) -> System:
         fleet = self._fleet

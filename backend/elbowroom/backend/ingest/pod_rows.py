@@ -1,6 +1,5 @@
 """Pod readings, which come every 15 s, averaged into one row a pod every five minutes."""
 
-import math
 import zlib
 from typing import Any
 
@@ -30,13 +29,13 @@ class _Totals:
         self.estimated = False
 
     def add(self, pods: PodReadings) -> None:
-        index, nan = self.index, math.nan
+        index = self.index
         rows = [index.setdefault(pod.uid, len(index)) for pod in pods.readings]
         if len(index) > len(self.sums):
             more = np.zeros((len(index) - len(self.sums), _WIDTH + 1), np.float32)
             self.sums, self.seconds = np.concatenate((self.sums, more)), np.concatenate((self.seconds, more))
-        flat = [nan if x is None else x for pod in pods.readings for x in (*astuple(pod)[1 : _WIDTH + 1], 1.0)]
-        values = np.array(flat).reshape(-1, _WIDTH + 1)
+        values = np.ones((len(rows), _WIDTH + 1))
+        values[:, :_WIDTH] = [astuple(pod)[1 : _WIDTH + 1] for pod in pods.readings]  # None becomes NaN
         where = slice(None) if rows == list(range(len(index))) else rows  # as a rule, the same pods in the same order
         self.sums[where] += np.fmax(values, 0) * pods.duration
         self.seconds[where] += np.isfinite(values) * pods.duration

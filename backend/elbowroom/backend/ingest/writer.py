@@ -30,6 +30,7 @@ _BUSY_ROWS, _BUSY_GATHER_SECONDS = 200, 0.25  # a large fleet is committed less 
 _RETRY_SECONDS = 1.0
 _PATIENCE_SECONDS = 2.0
 _RELEASED_AT_ONCE = 16  # each acknowledgement wakes a stream, and the extender must get a turn between them
+_MOST_TURNS = 24  # under overload every turn is long, and acknowledgements must not fall ever further behind
 
 
 class Pending(msgspec.Struct, gc=False):
@@ -104,8 +105,11 @@ class Writer:
                 self._batch = self._batch or self._take()
                 busy = len(self._batch) > _RELEASED_AT_ONCE
                 if await self._try_commit():
-                    releases.create_task(self._release(self._batch))  # while the next batch is being written
+                    # Acknowledged while the next batch is being written.
+                    releases.create_task(_release([pending.committed for pending in self._batch]))
+                    self._rows -= sum(pending.rows for pending in self._batch)
                     self._batch = []
+                    self._announce()
                     if not (self._present or self._backlog):
                         self._work.clear()
 
@@ -140,17 +144,17 @@ class Writer:
                 return
             await self._registrar.verify()
 
-    async def _release(self, batch: list[Pending]) -> None:
-        for count, pending in enumerate(batch, 1):
-            pending.committed()
-            self._rows -= pending.rows
-            if count % _RELEASED_AT_ONCE == 0:
-                await asyncio.sleep(0)
-        self._announce()
-
     def _announce(self) -> None:
         self._progress.set()
         self._progress.clear()
+
+
+async def _release(callbacks: list[Callable[[], None]]) -> None:
+    at_once = max(_RELEASED_AT_ONCE, len(callbacks) // _MOST_TURNS)
+    for count, committed in enumerate(callbacks, 1):
+        committed()
+        if count % at_once == 0:
+            await asyncio.sleep(0)
 
 
 def _store(connection: Connection, batch: list[Pending], ids: dict[System, int], writer: int, now: float) -> bool:

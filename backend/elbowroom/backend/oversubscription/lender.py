@@ -198,7 +198,7 @@ class Lender:
             return not cluster.synced
         if reading.cpu_borrowed is not None and reading.memory_borrowed is not None:
             return False
-        return any(map(cluster.is_borrower, cluster.pods_on(system.name).values()))
+        return bool(cluster.borrowers_on(system.name))
 
     def _forget(self, system: System) -> None:
         self._accounts.pop(system, None)
