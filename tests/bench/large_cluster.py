@@ -13,7 +13,7 @@ from pathlib import Path
 from elbowroom.v1.identity import derive_uuid
 from tests.bench.simulated_agents import CPUS, node_name, pod_uid
 
-# With its cache, the API server would spend minutes of this machine's CPU on loading it after each start.
+# With its cache, the API server would spend minutes of this machine's CPU on filling it, and no watch would expire.
 API_FLAGS = ("--watch-cache=false",)
 
 
@@ -46,7 +46,6 @@ def populate(plane, nodes, pods_a_node):
     plane.add_pod("own-pod", node="own-node", requests=requests, owner=owner, labels=labels)
     pod = _template(plane.run_pod("own-pod", seconds_ago=3600))
     plane.wipe()
-    plane.api.kill()
 
     def node_copy(index):
         name = node_name(index)
@@ -61,14 +60,11 @@ def populate(plane, nodes, pods_a_node):
 
     _put(plane, map(node_copy, range(nodes)))
     _put(plane, itertools.starmap(pod_copy, itertools.product(range(nodes), range(pods_a_node))))
-    plane.start_api()
 
 
 def expire_watches(plane):
-    """Restarts the API server on a compacted etcd, so that every watch has to list anew."""
-    plane.api.kill()
+    """Compacts etcd, so that each watch, when it is next renewed, has to list anew."""
     _etcd(plane, "compaction", {"revision": [_put(plane, [("filler", "")]) for _ in range(2)][-1]})
-    plane.start_api()
 
 
 def in_background(pid):

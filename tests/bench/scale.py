@@ -6,6 +6,7 @@ in place of that list.
 """
 
 import argparse
+import asyncio
 import concurrent.futures
 import http.client
 import json
@@ -20,8 +21,11 @@ from pathlib import Path
 
 import psutil
 
+from elbowroom.backend.ingest.validation import decode_source
+from elbowroom.backend.store import systems
+from elbowroom.backend.store.database import Database
 from tests.bench import large_cluster, seeded_history
-from tests.bench.simulated_agents import INTERVAL, node_name
+from tests.bench.simulated_agents import INTERVAL, node_name, source_of
 from tests.support.backend import Backend
 from tests.support.certificates import Authority
 from tests.support.kubernetes import ControlPlane
@@ -132,8 +136,21 @@ def secured(plane, folder, nodes):
     return flags, [authority.path, folder / "tokens"]
 
 
+def register(url, nodes):
+    """Beforehand, as in a fleet that is not on its first day."""
+
+    def add(connection):
+        for node in range(nodes):
+            systems.register(connection, decode_source(source_of(node)), time.time(), 60, lambda name: True)
+
+    database = Database(url)
+    asyncio.run(database.run(add))
+    database.close()
+
+
 def run_backend(spawn, plane, url, nodes, seconds, flags=(), files=()):
     options = ["--kubeconfig", plane.backend_kubeconfig, "--log-level", "debug", *flags]
+    register(url, nodes)
     backend, listed = Backend(spawn, *options, database=url).start(), LISTED.format(nodes * PODS_A_NODE)
     print(f"backend {backend.process.pid}, log {backend.process.log_path}", file=sys.stderr)
     wait_for(lambda: listed in backend.process.log, "the first list of pods", 600)
@@ -150,14 +167,14 @@ def run_backend(spawn, plane, url, nodes, seconds, flags=(), files=()):
         meter, began = Meter(backend.process.pid, agents), time.monotonic()
         calls, scrapes = pool.submit(ask_extender, backend, nodes, stop), pool.submit(scrape, backend, stop)
         backend.write_settings({"retention": {"samples_hours": 12}})
-        spans["retention"], restart, relist = [began, None], None, not flags
+        spans["retention"], expired, relist = [began, None], False, not flags
         try:
             while (now := time.monotonic()) < began + seconds or (relist and not spans.get("list", [0, 0])[1]):
                 assert now < began + seconds + 600, "the pods were never listed anew"
                 waiting.append(agents.unanswered())
-                large_cluster.in_background(plane.api.pid)
-                if relist and restart is None and now > began + seconds / 10:
-                    restart = pool.submit(large_cluster.expire_watches, plane)
+                if relist and not expired and now > began + seconds / 20:
+                    large_cluster.expire_watches(plane)
+                    expired = True
                 if "list" not in spans and "watch of pods has expired" in backend.process.log:
                     spans["list"] = [now - 1, None]
                 if "list" in spans and not spans["list"][1] and backend.process.log.count(listed) > 1:
@@ -166,10 +183,9 @@ def run_backend(spawn, plane, url, nodes, seconds, flags=(), files=()):
                     spans["retention"][1] = now
                 time.sleep(1)
             result = meter.result()
+            print(result, spans, file=sys.stderr)
         finally:
             stop.set()
-    if restart:
-        restart.result()
     counts = agents.stop()
     [(rows,)] = sql(url, "SELECT COUNT(*) FROM samples WHERE observed_at > UTC_TIMESTAMP() - INTERVAL 10 HOUR")
     [(left,)] = sql(url, "SELECT COUNT(*) FROM samples WHERE observed_at < UTC_TIMESTAMP() - INTERVAL 10 HOUR")
@@ -246,7 +262,7 @@ def main():
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with tempfile.TemporaryDirectory() as folder, Processes(folder) as spawn:
-        bare, runs = run_bare(spawn, options.nodes, options.seconds / 5), {}
+        bare, runs = run_bare(spawn, options.nodes, options.seconds / 10), {}
         with (
             ControlPlane(Path(folder) / "kubernetes", *large_cluster.API_FLAGS) as plane,
             MysqlServer("--innodb-buffer-pool-size=2G") as mysql,

@@ -32,6 +32,10 @@ def pod_uid(node, pod):
     return str(uuid.UUID(int=node << 32 | pod))
 
 
+def source_of(node):
+    return source(node_name(node), cpus=CPUS, sockets=2, memory=256 * GIB)
+
+
 def _reading(chance, cpus):
     reads, writes, cycles = chance.uniform(1e8, 6e8) * cpus, chance.uniform(1e8, 3e8) * cpus, 1e9 * cpus
     instructions = chance.uniform(0.8, 2) * cycles
@@ -105,7 +109,7 @@ async def _agent(node, nodes, pods, endpoint, metadata, counts, stop):
                 del taken[each.sequence]
 
     listener = asyncio.create_task(listen())
-    who, turn = source(node_name(node), cpus=CPUS, sockets=2, memory=256 * GIB), node
+    who, turn = source_of(node), node
     while not stop.is_set():
         request, taken[turn] = telemetry_pb2.ReportRequest(source=who), time.time_ns()
         add(request, turn)

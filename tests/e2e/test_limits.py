@@ -1,5 +1,6 @@
 """The stated limits, from outside a real backend: at the limit all is taken, and past it the refusal names it."""
 
+import queue
 import sys
 import threading
 
@@ -91,3 +92,22 @@ def test_past_the_limit_on_streams_reports_are_refused_and_scores_still_served(s
     finally:
         done.set()
     wait_for(lambda: small.report("known", delivery()), ignore=grpc.RpcError)
+
+
+def test_a_large_fleet_is_acknowledged_in_pairs_and_a_lone_sample_all_the_same(tmp_path):
+    launch = "from elbowroom.backend.api import telemetry_service as t; t._LARGE_FLEET, t._PAIR_SECONDS = 0, 2; "
+
+    class LargeFleet(Processes):
+        def __call__(self, name, command):
+            return super().__call__(name, [sys.executable, "-c", launch + LAUNCH, *command[len(ELBOWROOM) :]])
+
+    with LargeFleet(tmp_path) as spawn:
+        backend, outgoing = Backend(spawn).start(), queue.SimpleQueue()
+        answers = stream(backend, iter(outgoing.get, None))
+        for sent in ([delivery(age=9), delivery(age=6)], [delivery(age=3)]):
+            outgoing.put(telemetry_pb2.ReportRequest(source=source("a"), deliveries=sent))
+            assert [each.stored for each in next(answers).acknowledgements] == [True] * len(sent)
+        outgoing.put(telemetry_pb2.ReportRequest(deliveries=[delivery()]))
+        outgoing.put(None)
+        assert [len(answer.acknowledgements) for answer in answers] == [1]
+        backend.channel.close()
