@@ -88,7 +88,7 @@ async def serving(world):
     async with contextlib.AsyncExitStack() as stack:
         rpc = await start_grpc("127.0.0.1:0", [ScoringService(pipeline)], guard)
         stack.push_async_callback(rpc.stop)
-        http = await start_http("127.0.0.1:0", [r for site in sites for r in site.routes()], guard, lambda: True)
+        http = await start_http("127.0.0.1:0", [r for site in sites for r in site.routes()], guard)
         stack.push_async_callback(http.stop)
         session = await stack.enter_async_context(aiohttp.ClientSession(f"http://{http.address}"))
         stub = ScoringServiceStub(await stack.enter_async_context(grpc.aio.insecure_channel(rpc.address)))

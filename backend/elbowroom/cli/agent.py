@@ -7,13 +7,20 @@ from urllib.parse import quote
 import click
 
 from elbowroom.agent.footprint import without_openssl
-from elbowroom.cli.options import default_state_dir
 
 with without_openssl():
     from elbowroom.agent.main import AgentOptions, run_agent
     from elbowroom.agent.sampler import HostOptions
     from elbowroom.cli.host_options import host_options
-    from elbowroom.cli.options import FOLDER, Number, address, endpoint_options, log_level_option, option
+    from elbowroom.cli.options import (
+        FOLDER,
+        Number,
+        address,
+        default_state_dir,
+        endpoint_options,
+        log_level_option,
+        option,
+    )
     from elbowroom.v1.endpoint import Endpoint
 
 

@@ -58,7 +58,7 @@ async def test_a_port_in_use_is_one_clear_line_even_if_its_holder_would_share_it
         with pytest.raises(ElbowroomError, match=rf"{address} \(--grpc\): address already in use; .*another port"):
             await start_grpc(address, [], guard)
         with pytest.raises(ElbowroomError, match=rf"{address} \(--http\): address already in use; .*another port"):
-            await start_http(address, [], guard, lambda: True)
+            await start_http(address, [], guard)
 
 
 async def test_no_other_server_can_share_the_port():
@@ -124,7 +124,7 @@ async def test_on_both_ports_a_refused_request_is_freed_without_a_garbage_collec
 
     guard = Guard(SecurityOptions(), None, Cluster(), CollectorRegistry())
     rpc = await start_grpc("127.0.0.1:0", [Refuser()], guard)
-    http = await start_http("127.0.0.1:0", [web.get("/", Refuser().over_http)], guard, lambda: True)
+    http = await start_http("127.0.0.1:0", [web.get("/", Refuser().over_http)], guard)
     gc.disable()
     try:
         async with grpc.aio.insecure_channel(rpc.address) as channel, aiohttp.ClientSession() as session:

@@ -56,7 +56,10 @@ def test_bandwidth_capacity_is_stated_or_else_assumed_and_raised_by_machines_of_
     for name in ("stated", "annotated", "twin"):
         world.report(name, **traffic(1))
     world.report("other", model="Other CPU", **traffic(1))
-    capacity = world.pipeline.bandwidth_capacity
+
+    def capacity(node):
+        return world.pipeline.explain(node).bandwidth
+
     world.report("trace", origin="replayed", **traffic(900))
     assert capacity("twin") == (32 * GB, "assumed")
     world.report("fast", **traffic(70))
