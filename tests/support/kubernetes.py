@@ -216,6 +216,10 @@ class ControlPlane:
         """The pod's node."""
         return wait_for(lambda: self.pod(name, namespace)["spec"].get("nodeName"), f"pod {name} to be bound")
 
+    def events(self):
+        """Ours alone: the API server records some of its own, as when it has just started."""
+        return self.get("/api/v1/events?fieldSelector=source%3Delbowroom")["items"]
+
     def audit(self, user=None, writes_only=False):
         """The audit events since the last wipe. The test's own calls and the control plane's are not logged."""
         with self._audit_file.open() as log:

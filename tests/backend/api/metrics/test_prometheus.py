@@ -75,6 +75,7 @@ def prometheus(tmp_path_factory, shared_control_plane):
                 second.get("/api/fleet")
             prometheus.query('count(elbowroom_node_fresh{node="lossy"}) == 2')
             yield prometheus
+    shared_control_plane.wipe()
 
 
 def test_every_panel_and_every_query_of_the_manual_has_data(prometheus):

@@ -39,7 +39,7 @@ async def test_pressure_stops_the_offer_taints_evicts_and_ends_ten_points_lower(
     assert kube.pod("borrower")["metadata"]["deletionGracePeriodSeconds"] == 45
     about_pods = [e for e in kube.audit("backend", writes_only=True) if e["objectRef"]["resource"] == "pods"]
     assert [(e["verb"], e["objectRef"]["subresource"]) for e in about_pods] == [("create", "eviction")]
-    events = {event["reason"]: event["involvedObject"]["name"] for event in kube.get("/api/v1/events")["items"]}
+    events = {event["reason"]: event["involvedObject"]["name"] for event in kube.events()}
     assert events == {"OfferPublished": "a", "OfferWithdrawn": "a", "NodeTainted": "a", "BorrowerEvicted": "borrower"}
 
     remove(kube, "borrower")
