@@ -3,7 +3,9 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
+from pathlib import Path
 
+import psutil
 import pytest
 
 from elbowroom.agent.health import respond
@@ -74,3 +76,15 @@ def test_the_process_loads_nothing_heavy():
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "grpc" in loaded
     assert not loaded & {"numpy", "sqlalchemy", "aiohttp", "rich", "lightkube", "ssl", "hashlib", "email", "yaml"}
+
+
+def test_grpcs_threads_may_oversleep_and_the_one_that_samples_may_not(spawn, tmp_path, listener):
+    agent = spawn("agent", Host(tmp_path / "host").agent_command(listener))
+    wait_for(lambda: "pressure" in agent.log, "the first sample")
+    folders = [Path(f"/proc/{thread.id}") for thread in psutil.Process(agent.pid).threads()]
+    try:
+        slack = [((each / "comm").read_text().strip(), int((each / "timerslack_ns").read_text())) for each in folders]
+    except PermissionError:
+        pytest.skip("reading another process's timer slack takes CAP_SYS_NICE")
+    assert {nanoseconds for name, nanoseconds in slack if name == "event_engine"} == {10**9}
+    assert slack[0][1] == int(Path("/proc/self/timerslack_ns").read_text())

@@ -1,4 +1,4 @@
-"""Keeping the agent's process small, since every node pays for it."""
+"""Keeping the agent's process small and quiet, since every node pays for it."""
 
 import contextlib
 import ctypes
@@ -6,6 +6,9 @@ import gc
 import sys
 from collections.abc import Iterator
 from typing import Any
+
+_PR_SET_TIMERSLACK = 29
+_SLACK_NANOSECONDS = 10**9
 
 
 @contextlib.contextmanager
@@ -18,6 +21,21 @@ def without_openssl() -> Iterator[None]:
     finally:
         if hidden:
             del modules["ssl"]
+
+
+@contextlib.contextmanager
+def with_lazy_timers() -> Iterator[None]:
+    """Threads started in here may oversleep a timer by a second. They still wake at once for work.
+
+    After each message, every thread of gRPC's pool looks for more, 18 times in 5 s, which would be nearly half of
+    what the agent costs. Its own timers are keepalives and deadlines, of 10 s or more.
+    """
+    prctl = ctypes.CDLL(None).prctl
+    prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(_SLACK_NANOSECONDS))
+    try:
+        yield
+    finally:
+        prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(0))  # back to this thread's default
 
 
 def settle() -> None:

@@ -12,6 +12,7 @@ import grpc
 from elbowroom.agent.delivery.outbox import Outbox
 from elbowroom.agent.delivery.records import Record
 from elbowroom.agent.delivery.spool import Spool
+from elbowroom.agent.footprint import with_lazy_timers
 from elbowroom.v1 import reading_pb2, source_pb2, telemetry_pb2_grpc
 from elbowroom.v1.endpoint import Endpoint
 from elbowroom.v1.errors import ElbowroomError
@@ -93,10 +94,11 @@ class Uplink:
         # A new channel reads the files and resolves the name again, and has no backoff of its own to sit out.
         endpoint, credentials, metadata = self._endpoint, self._endpoint.credentials(), self._endpoint.metadata()
         options = [*endpoint.options(), ("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)]
-        if credentials is None:
-            channel = grpc.aio.insecure_channel(endpoint.address, options)
-        else:
-            channel = grpc.aio.secure_channel(endpoint.address, credentials, options)
+        with with_lazy_timers():  # gRPC starts its threads with a channel
+            if credentials is None:
+                channel = grpc.aio.insecure_channel(endpoint.address, options)
+            else:
+                channel = grpc.aio.secure_channel(endpoint.address, credentials, options)
         async with channel:
             stub: Any = telemetry_pb2_grpc.TelemetryServiceStub(channel)
             call, outbox = stub.Report(metadata=metadata), Outbox(self._spool, self._boot, boot_clock)
