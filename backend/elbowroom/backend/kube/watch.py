@@ -6,11 +6,11 @@ from sys import intern
 
 import lightkube
 import msgspec
-from lightkube.config import client_adapter
 
 from elbowroom.backend.fleet.cluster import Cluster
 from elbowroom.backend.kube.objects import cluster_node, cluster_pod, controller, is_finished
 from elbowroom.backend.kube.reflector import Kind, Reflector
+from elbowroom.backend.kube.transport import streaming_client
 from elbowroom.backend.kube.wire import Node, Object, Pod
 
 # A pod that stops matching comes as a deletion.
@@ -34,9 +34,8 @@ class Watch:
         pod_kind = Kind(
             "/api/v1/pods", Pod, cluster.pods, _uid, self._put_pod, cluster.remove_pod, _BOUND_AND_UNFINISHED
         )
-        connection = client_adapter.AsyncClient(self._config, client_adapter.ConnectionParams())
         try:
-            async with connection as http, asyncio.TaskGroup() as tasks:
+            async with streaming_client(self._config) as http, asyncio.TaskGroup() as tasks:
                 nodes, pods = Reflector(http, node_kind, state_changed), Reflector(http, pod_kind, state_changed)
                 # Without the right to see owners, workloads are told by name, and all else works.
                 owners = [Reflector(http, self._owner_kind(*each), state_changed) for each in _OWNERS.items()]

@@ -129,10 +129,10 @@ class Pipeline:
 
     def _filter(self, inputs: Inputs, name: str, profile: Profile, fit: bool) -> Verdicts:
         table, question = self._table, inputs.question
+        if not (fit or profile.ceilings):
+            return np.zeros(len(inputs.rows), np.uint8)
 
         def compute(rows: Rows) -> Verdicts:
-            if not (fit or profile.ceilings):
-                return np.zeros(len(rows), np.uint8)
             part = inputs if len(rows) == len(inputs.rows) else Inputs(table, rows, question)
             return filters.verdicts(part, fit, profile.ceilings)
 
