@@ -45,7 +45,7 @@ def missing(reason):
 def tool(name):
     """The path of a conda-forge program, or of one on the PATH."""
     if name not in _PATHS:
-        return shutil.which(name) or missing(f"{name} is not on the PATH: .ci/run lists the Debian packages")
+        return shutil.which(name) or missing(f"{name} is not on the PATH: install the Debian package that has it")
     if not _PATHS[name].exists():
         missing(f"{name} is missing: put micromamba, mamba or conda on the PATH, and 'make test' fetches it")
     return str(_PATHS[name])
