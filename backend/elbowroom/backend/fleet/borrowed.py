@@ -23,8 +23,8 @@ def _borrowed(fleet: Fleet, system: System, sample: Sample) -> tuple[float | Non
     cluster = fleet.cluster
     if system.name not in cluster.nodes or sample.observed_at < system.observed_at - sample.duration:
         return None, None  # who is a borrower now says little about the past
-    uids = cluster.borrowers_on(system.name)
-    if not uids:
+    borrowers = cluster.borrowers_on(system.name)
+    if not borrowers:
         return (0.0, 0.0) if cluster.synced else (None, None)
     if sample.pods is not None:
         pods, known = {pod.uid: pod for pod in sample.pods.readings}, sample.pods.unknown_reason is None
@@ -33,7 +33,7 @@ def _borrowed(fleet: Fleet, system: System, sample: Sample) -> tuple[float | Non
         pods, known = system.pods, recent and system.pods_unknown is None
     if not known:
         return None, None
-    readings = [pods[uid] for uid in uids if uid in pods]
+    readings = [pods[uid] for uid in borrowers if uid in pods]
     return _within(
         sample.machine, sum(pod.cpu_used or 0.0 for pod in readings), sum(pod.memory_used or 0.0 for pod in readings)
     )

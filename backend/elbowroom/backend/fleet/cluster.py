@@ -69,8 +69,8 @@ class Cluster:
         self.offer_resources = frozenset({names.CPU_RESOURCE, names.MEMORY_RESOURCE})
         self.pods: dict[str, ClusterPod] = {}  # bound pods, by UID
         self._pods_by_node: dict[str, dict[str, ClusterPod]] = {}
+        self._may_borrow: dict[str, dict[str, ClusterPod]] = {}  # a part of those, so that a sample need not scan all
         self.owners: dict[str, str] = {}  # each ReplicaSet and Job, with its controller or else itself, as workloads
-        self._may_borrow: dict[str, dict[str, ClusterPod]] = {}  # likewise, so that each sample need not look at all
         self.node_listeners: list[Callable[[str], None]] = []
         self.pod_listeners: list[Callable[[ClusterPod | None, ClusterPod | None], None]] = []  # (before, after)
 
@@ -78,9 +78,9 @@ class Cluster:
         """A node's pods, by the UID under which its agent reports them."""
         return self._pods_by_node.get(node, {})
 
-    def borrowers_on(self, node: str) -> list[str]:
-        """Their UIDs, as the node's agent reports them."""
-        return [uid for uid, pod in self._may_borrow.get(node, {}).items() if self.is_borrower(pod)]
+    def borrowers_on(self, node: str) -> Mapping[str, ClusterPod]:
+        """The borrowers among `pods_on`."""
+        return {uid: pod for uid, pod in self._may_borrow.get(node, {}).items() if self.is_borrower(pod)}
 
     def is_borrower(self, pod: ClusterPod) -> bool:
         if pod.essential:

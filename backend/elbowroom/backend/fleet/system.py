@@ -7,7 +7,7 @@ import msgspec
 from elbowroom.backend.readings import SIGNALS, PodReading, Reading, Sample, ipc_of
 from elbowroom.backend.sources import Source
 
-AVERAGE_SECONDS = 8.0  # the time constant: the last 20 s hold 92% of the weight
+_AVERAGE_SECONDS = 8.0  # the time constant: the last 20 s hold 92% of the weight
 _NUMBERS = len(SIGNALS)
 
 
@@ -57,13 +57,18 @@ class System:
         return self.source.origin == "live"
 
     def advance(self, sample: Sample) -> None:
-        weight = 1 - math.exp(-max(sample.observed_at - self.observed_at, sample.duration) / AVERAGE_SECONDS)
+        weight = average_weight(sample.observed_at - self.observed_at, sample.duration)
         self.average = _blend(self.average, sample.machine, weight)
         before = {reading.socket: reading for reading in self.socket_averages}
         self.socket_averages = tuple([_blend(before.get(new.socket, new), new, weight) for new in sample.sockets])
         self.sample = sample if sample.pods is None else msgspec.structs.replace(sample, pods=None)
         self.observed_at = sample.observed_at
         self.clock_skew = sample.time_us / 1e6 - sample.observed_at
+
+
+def average_weight(since_last: float, duration: float) -> float:
+    """How far a new reading moves an average over about 20 s."""
+    return 1 - math.exp(-max(since_last, duration) / _AVERAGE_SECONDS)
 
 
 def _blend(old: Reading, new: Reading, weight: float) -> Reading:

@@ -155,9 +155,7 @@ class Workloads:
         thinning = _THINNING if len(self._fleet.cluster.pods) > _LARGE_CLUSTER else 1
         if thinning > 1 and self._chance.randrange(thinning):
             return
-        room = (
-            self.settings.max_profiles + self.settings.max_profiles // 10
-        )  # newcomers get in, and `expire` makes way for them
+        room = self.settings.max_profiles * 11 // 10  # newcomers get in, and `expire` makes way for them
         # One odd reading, as after a suspend or from a broken counter, must not set a workload's demand for days.
         seconds, machine = min(pods.duration * thinning, _MOST_WEIGHT), system.average
         cpus, memory = 2 * (machine.cpu_capacity or math.inf), machine.memory_capacity or math.inf

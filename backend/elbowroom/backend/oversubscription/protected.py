@@ -8,7 +8,7 @@ import math
 
 from elbowroom.backend.fleet.cluster import Cluster
 from elbowroom.backend.fleet.demand import requested_cpus
-from elbowroom.backend.fleet.system import AVERAGE_SECONDS, System
+from elbowroom.backend.fleet.system import System, average_weight
 from elbowroom.backend.oversubscription.outlook import Pair, capacity_of
 from elbowroom.backend.readings import Sample
 
@@ -37,14 +37,13 @@ class ProtectedUse:
         seconds, cpu, memory = self._seconds, self._cpu_seconds / self._seconds, sample.machine.memory_used or 0.0
         self._pods_at, self._seconds, self._cpu_seconds = system.pods_observed_at, 0.0, 0.0
         borrowers, unread = {}, 0.0
-        for uid, pod in cluster.pods_on(system.name).items():
-            if cluster.is_borrower(pod):
-                reading = system.pods.get(uid)
-                memory -= (reading.memory_used or 0.0) if reading else 0.0
-                if reading and reading.cpu_used is not None:
-                    borrowers[uid] = reading.cpu_used
-                elif uid not in self._borrowers and (reading or pod.started_at is not None) and not pod.terminating:
-                    unread += requested_cpus(pod.requests, resource)
+        for uid, pod in cluster.borrowers_on(system.name).items():
+            reading = system.pods.get(uid)
+            memory -= (reading.memory_used or 0.0) if reading else 0.0
+            if reading and reading.cpu_used is not None:
+                borrowers[uid] = reading.cpu_used
+            elif uid not in self._borrowers and (reading or pod.started_at is not None) and not pod.terminating:
+                unread += requested_cpus(pod.requests, resource)
         unread += sum(used for uid, used in self._borrowers.items() if uid not in borrowers)
         self._borrowers, (cpus, memory_capacity) = borrowers, capacity_of(sample.machine)
         cpu -= sum(borrowers.values())
@@ -54,7 +53,7 @@ class ProtectedUse:
         return self._take(sample.observed_at, seconds, (max(0.0, cpu) / cpus, max(0.0, memory) / memory_capacity))
 
     def _take(self, time: float, seconds: float, use: Pair) -> tuple[float, Pair]:
-        weight = 1 - math.exp(-max(time - self._time, seconds) / AVERAGE_SECONDS)
+        weight = average_weight(time - self._time, seconds)
         cpu, memory = self.average or use
         self._time, self.average = time, (cpu + weight * (use[0] - cpu), memory + weight * (use[1] - memory))
         return seconds, use
