@@ -11,6 +11,7 @@ import pytest
 from elbowroom.agent.health import respond
 from tests.support.hosts import Host
 from tests.support.processes import free_port, run_cli, wait_for
+from tests.support.tools import missing
 
 
 @pytest.fixture
@@ -85,6 +86,6 @@ def test_grpcs_threads_may_oversleep_and_the_one_that_samples_may_not(spawn, tmp
     try:
         slack = [((each / "comm").read_text().strip(), int((each / "timerslack_ns").read_text())) for each in folders]
     except PermissionError:
-        pytest.skip("reading another process's timer slack takes CAP_SYS_NICE")
+        missing("reading another process's timer slack takes CAP_SYS_NICE")
     assert {nanoseconds for name, nanoseconds in slack if name == "event_engine"} == {10**9}
     assert slack[0][1] == int(Path("/proc/self/timerslack_ns").read_text())

@@ -9,6 +9,7 @@ import pytest
 
 from elbowroom.v1 import limits, telemetry_pb2, telemetry_pb2_grpc
 from tests.support.backend import Backend, delivery, source
+from tests.support.mysql import sql
 from tests.support.processes import ELBOWROOM, Processes, wait_for
 
 # Reaching the two largest limits would take minutes, so this backend is started with smaller ones.
@@ -20,8 +21,16 @@ LAUNCH = (
 
 
 class SmallerLimits(Processes):
+    launch = LAUNCH
+
     def __call__(self, name, command):
-        return super().__call__(name, [sys.executable, "-c", LAUNCH, *command[len(ELBOWROOM) :]])
+        return super().__call__(name, [sys.executable, "-c", self.launch, *command[len(ELBOWROOM) :]])
+
+
+def large_fleet(folder, pair_seconds):
+    spawn, service = SmallerLimits(folder), "from elbowroom.backend.api import telemetry_service as t"
+    spawn.launch = f"{service}; t._LARGE_FLEET, t._PAIR_SECONDS = 0, {pair_seconds}; {LAUNCH}"
+    return spawn
 
 
 @pytest.fixture(scope="module")
@@ -94,14 +103,22 @@ def test_past_the_limit_on_streams_reports_are_refused_and_scores_still_served(s
     wait_for(lambda: small.report("known", delivery()), ignore=grpc.RpcError)
 
 
-def test_a_large_fleet_is_acknowledged_in_pairs_and_a_lone_sample_all_the_same(tmp_path):
-    launch = "from elbowroom.backend.api import telemetry_service as t; t._LARGE_FLEET, t._PAIR_SECONDS = 0, 2; "
+def test_a_large_fleets_acknowledgement_waits_for_the_next(tmp_path):
+    with large_fleet(tmp_path, pair_seconds=3600) as spawn:
+        backend, outgoing = Backend(spawn).start(), queue.SimpleQueue()
+        answers = stream(backend, iter(outgoing.get, None))
+        outgoing.put(telemetry_pb2.ReportRequest(source=source("a"), deliveries=[delivery(age=5)]))
+        wait_for(lambda: sql(backend.database, "SELECT 1 FROM samples"), "the first sample to be stored")
+        outgoing.put(telemetry_pb2.ReportRequest(deliveries=[delivery()]))
+        first = next(answers)
+        outgoing.put(None)
+        assert [each.stored for each in first.acknowledgements] == [True, True]
+        assert list(answers) == []
+        backend.channel.close()
 
-    class LargeFleet(Processes):
-        def __call__(self, name, command):
-            return super().__call__(name, [sys.executable, "-c", launch + LAUNCH, *command[len(ELBOWROOM) :]])
 
-    with LargeFleet(tmp_path) as spawn:
+def test_a_large_fleets_lone_sample_is_acknowledged_all_the_same(tmp_path):
+    with large_fleet(tmp_path, pair_seconds=2) as spawn:
         backend, outgoing = Backend(spawn).start(), queue.SimpleQueue()
         answers = stream(backend, iter(outgoing.get, None))
         for sent in ([delivery(age=9), delivery(age=6)], [delivery(age=3)]):
