@@ -1,5 +1,6 @@
 """Real processes in real cgroups, through the agent and the backend."""
 
+import os
 import sys
 
 import pytest
@@ -20,10 +21,19 @@ while True:
 """
 
 
-def test_a_hog_that_shares_a_cpu_in_bursts_is_named_and_the_innocent_are_not(backend, spawn, tmp_path):
+@pytest.fixture
+def first_cpu_left_alone():
+    """The test and what it starts would otherwise move to the victim's CPU between the bursts, and be hogs too."""
     if len(CPUS) < 2:
         missing("this takes two CPUs")
-    host = Host(tmp_path / "host")
+    os.sched_setaffinity(0, CPUS[1:])
+    yield
+    os.sched_setaffinity(0, CPUS)
+
+
+@pytest.mark.usefixtures("first_cpu_left_alone")
+def test_a_hog_that_shares_a_cpu_in_bursts_is_named_and_the_innocent_are_not(start_backend, spawn, tmp_path):
+    backend, host = start_backend(), Host(tmp_path / "host")
     with PodCgroups(host) as cgroups:
         victim, hog, busy, limited = cgroups.add(), cgroups.add(), cgroups.add(), cgroups.add(cpu_limit=0.05)
         victim.run(BUSY, cpu=CPUS[0])

@@ -62,6 +62,13 @@ def test_no_pod_is_blamed_for_what_processes_outside_pods_use(node):
     assert node.verdicts() == {"victim": ("cpu_stall", [])}
 
 
+@pytest.mark.parametrize(("outside", "named"), [(0.6, []), (0.2, [("other", "share")])])
+def test_a_share_names_a_pod_only_if_it_uses_far_more_than_the_processes_outside_pods(node, outside, named):
+    pods = {"victim": use(0.5, 0.5), "other": use(0.7, 0.15), "small": use(0.2, 0.3)}
+    node.run(8, lambda _: pods, cpu_used=1.4 + outside)
+    assert node.verdicts()["victim"] == ("cpu_stall", named)
+
+
 def test_a_blip_is_no_finding_and_neither_is_harm_that_ended_or_went_stale(node):
     node.run(2, bursts)
     assert node.verdicts() == {}

@@ -21,6 +21,7 @@ _BEYOND_CHANCE = 2.6  # standard errors: a few readings correlate with something
 _LEAST_HARM_SWING = 0.03
 _LEAST_SWING = 0.2  # of the mean, in standard deviations: less than this is steady
 _LEAST_SHARE = 0.25
+_LEAD_OVER_OUTSIDE = 2  # times the use of all processes outside pods, which cannot be named but may be the hog
 _SHARES_A_QUEUE = 0.05  # the stall of a pod that takes turns with another
 _MOST_SUSPECTS = 3
 
@@ -107,14 +108,15 @@ def _suspects(window: Window, victim: int, symptom: Symptom, harm: Floats, lasti
                 suspects.append(Suspect(window.uids[pod], "correlation", correlation, evidence))
     if lasting and not suspects:
         recent = use[-RECENT:].mean(axis=0)
-        total = recent.sum()
-        if use_is_cpu:  # a process outside any pod may be the hog
-            total = max(total, window.node_cpu - np.nan_to_num(window.cpu[-RECENT:, victim]).mean())
+        in_pods = float(np.nan_to_num(window.cpu[-RECENT:]).mean(axis=0).sum())
+        outside = max(0.0, window.node_cpu - in_pods) if use_is_cpu else 0.0
+        total = float(recent.sum()) + outside
         if symptom == "cpu_stall":
             # Pods that share the victim's CPUs wait too. If there are any, those that never wait run elsewhere.
             waiting = material & (np.nan_to_num(window.cpu_stall[-RECENT:]).mean(axis=0) > _SHARES_A_QUEUE)
             material = waiting if waiting.any() else material
-        for pod in np.flatnonzero(material & (recent >= least) & (recent >= _LEAST_SHARE * total)):
+        enough = max(least, _LEAST_SHARE * total, _LEAD_OVER_OUTSIDE * outside)
+        for pod in np.flatnonzero(material & (recent >= enough)):
             share = float(recent[pod] / total)
             evidence = f"it has {share:.0%} of the others' {resource}, at {recent[pod]:.1f} {unit}"
             suspects.append(Suspect(window.uids[pod], "share", share, evidence))
