@@ -34,6 +34,7 @@ from tests.support.mysql import MysqlServer, sql
 from tests.support.processes import Processes, free_port, wait_for
 
 PODS_A_NODE, CANDIDATES, CALLS_A_SECOND, SCRAPE_SECONDS = 30, 500, 50, 30
+BARE_SECONDS = 60  # the agents' counts are up to half a second old, which would tell on a short run
 LISTED = "listed {} pods"
 
 
@@ -262,7 +263,7 @@ def main():
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with tempfile.TemporaryDirectory() as folder, Processes(folder) as spawn:
-        bare, runs = run_bare(spawn, options.nodes, options.seconds / 10), {}
+        bare, runs = run_bare(spawn, options.nodes, BARE_SECONDS), {}
         with (
             ControlPlane(Path(folder) / "kubernetes", *large_cluster.API_FLAGS) as plane,
             MysqlServer("--innodb-buffer-pool-size=2G") as mysql,

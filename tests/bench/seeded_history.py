@@ -1,5 +1,7 @@
 """Fills a MySQL store with history, by copying each system's newest sample back in time."""
 
+import sqlalchemy
+
 from elbowroom.backend.store import schema
 from tests.support.mysql import sql
 
@@ -9,6 +11,8 @@ def seed(url, systems, count, hours_back):
     sql(url, "CREATE TABLE ticks (seconds INT PRIMARY KEY)")
     sql(url, "INSERT INTO ticks VALUES " + ",".join(f"({hours_back * 3600 + 5 * n})" for n in range(1, count + 1)))
     newest = sql(url, "SELECT system_id, MAX(time) FROM samples GROUP BY system_id ORDER BY 1 LIMIT :n", n=systems)
+    # At a stricter level the copying locks what it reads, and deadlocks with a backend that is storing samples.
+    engine = sqlalchemy.create_engine(url, isolation_level="READ COMMITTED")
     for table in (schema.samples, schema.socket_samples):
         columns = [
             f"{c.name} - INTERVAL seconds SECOND" if c.name in ("time", "observed_at") else c.name for c in table.c
@@ -17,6 +21,8 @@ def seed(url, systems, count, hours_back):
             batch = newest[start : start + max(1, 20_000 // count)]
             which = " OR ".join(f"(system_id = {system} AND time = '{time}')" for system, time in batch)
             copies = f"SELECT {', '.join(columns)} FROM {table.name}, ticks WHERE {which} ORDER BY 1, 2, 3"
-            sql(url, f"INSERT INTO {table.name} {copies}")
+            with engine.begin() as connection:
+                connection.exec_driver_sql(f"INSERT INTO {table.name} {copies}")
+    engine.dispose()
     sql(url, "DROP TABLE ticks")
     return len(newest) * count
