@@ -12,7 +12,8 @@ import time
 import uuid
 
 from elbowroom.backend.leadership import Alone
-from elbowroom.backend.readings import POD_SIGNALS, SIGNALS, PodReading
+from elbowroom.backend.pod_readings import POD_SIGNALS, PodReading
+from elbowroom.backend.readings import SIGNALS
 from elbowroom.backend.store import latest, pods, samples, schema
 from elbowroom.backend.store.retention import RetentionSettings
 from elbowroom.backend.upkeep.retention import Retention

@@ -2,7 +2,8 @@
 
 from elbowroom.backend.fleet.cluster import Cluster, ClusterNode, ClusterPod
 from elbowroom.backend.fleet.fleet import Fleet
-from elbowroom.backend.readings import PodReading, PodReadings, Reading, Sample
+from elbowroom.backend.pod_readings import PodReading, PodReadings, PodTable
+from elbowroom.backend.readings import Reading, Sample
 from elbowroom.backend.sources import Claim, Source, Topology
 from elbowroom.v1.identity import derive_uuid
 
@@ -28,7 +29,7 @@ class Bench:
         self.now += seconds
         machine = {"cpu_capacity": 16, "cpu_used": 8, "memory_capacity": 64 * GIB, "memory_used": 16 * GIB} | machine
         if pods is not None:
-            pods = PodReadings(seconds, tuple(PodReading(uid, **fields) for uid, fields in pods.items()))
+            pods = PodReadings(seconds, PodTable.of(PodReading(uid, **fields) for uid, fields in pods.items()))
         return Sample(round(self.now * 1e6), self.now, seconds, Reading(**machine), (), pods)
 
     def report(self, system, pods=None, **fields):

@@ -21,8 +21,9 @@ from elbowroom.backend.kube.controller.loop import Controller
 from elbowroom.backend.kube.watch import Watch
 from elbowroom.backend.oversubscription.lender import Lender
 from elbowroom.backend.oversubscription.settings import ControllerSettings, OversubscriptionSettings
+from elbowroom.backend.pod_readings import PodReading, PodReadings, PodTable
 from elbowroom.backend.quantity import whole
-from elbowroom.backend.readings import PodReading, PodReadings, Reading, Sample
+from elbowroom.backend.readings import Reading, Sample
 from elbowroom.backend.scoring.pipeline import Pipeline
 from elbowroom.backend.scoring.settings import ScoringSettings
 from elbowroom.backend.sources import Claim, Source
@@ -79,7 +80,7 @@ class Lending:
                 u if isinstance(u, dict) else {"cpu_used": u[0], "memory_used": u[1] * GIB} for u in pods.values()
             )
             pods = PodReadings(
-                duration, tuple(PodReading(uid, **each) for uid, each in zip(pods, figures, strict=True))
+                duration, PodTable.of(PodReading(uid, **each) for uid, each in zip(pods, figures, strict=True))
             )
         sample = Sample(round(self.now * 1e6), self.now, duration, Reading(**machine | fields), sockets, pods)
         self.fleet.observe(system, with_borrowed(self.fleet, system, sample))

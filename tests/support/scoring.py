@@ -25,7 +25,8 @@ from elbowroom.backend.fleet.cluster import Cluster, ClusterNode, ClusterPod, Re
 from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.placements import Placements
 from elbowroom.backend.fleet.workloads import Workloads
-from elbowroom.backend.readings import PodReading, PodReadings, Reading, Sample, completed
+from elbowroom.backend.pod_readings import PodReading, PodReadings, PodTable
+from elbowroom.backend.readings import Reading, Sample, completed
 from elbowroom.backend.scoring.advice import Adviser
 from elbowroom.backend.scoring.pipeline import Pipeline
 from elbowroom.backend.scoring.settings import ScoringSettings
@@ -125,7 +126,7 @@ class World:
         sockets = tuple(completed(Reading(socket=index, **socket)) for index, socket in enumerate(sockets))
         topology = Topology(machine["cpu_capacity"], sockets=len(sockets) or 1, l3_bytes=2**25, cpu_model=model)
         source = Source(Claim(derive_uuid("test", name), name), topology, is_node, origin)
-        pods = None if pods is None else PodReadings(15.0, tuple(PodReading(**reading) for reading in pods))
+        pods = None if pods is None else PodReadings(15.0, PodTable.of(PodReading(**reading) for reading in pods))
         at = self.now - age
         sample = Sample(round(at * 1e6), at, 300.0, completed(Reading(**machine), sockets), sockets, pods)
         system = self.fleet.admit(source, self.now)

@@ -3,30 +3,10 @@
 SQL columns, JSON keys, trace columns, metrics and validation are all derived from these structs.
 """
 
-from typing import Annotated, Literal, get_args, get_type_hints
-
 import msgspec
 
-from elbowroom.v1.limits import MAX_SOCKET_BYTES_PER_SECOND
-
-
-class Unit(msgspec.Struct, frozen=True):
-    name: Literal["cpus", "bytes", "share", "ratio", "events_per_second", "bytes_per_second"]
-    maximum: float  # for one socket or pod; a value past it is not a measurement
-
-    @property
-    def adds_up(self) -> bool:
-        """Whether a machine's value is the sum of its sockets'."""
-        return self.name not in ("share", "ratio")
-
-
-Cpus = Annotated[float | None, Unit("cpus", 65536.0)]
-Bytes = Annotated[float | None, Unit("bytes", 2.0**53)]
-Share = Annotated[float | None, Unit("share", 1.0)]
-Ratio = Annotated[float | None, Unit("ratio", 64.0)]
-EventRate = Annotated[float | None, Unit("events_per_second", 1e15)]
-ByteRate = Annotated[float | None, Unit("bytes_per_second", MAX_SOCKET_BYTES_PER_SECOND)]
-TrafficSource = Literal["measured", "estimated"]
+from elbowroom.backend.pod_readings import PodReadings
+from elbowroom.backend.units import ByteRate, Bytes, Cpus, EventRate, Ratio, Share, TrafficSource, signals_of
 
 
 class Reading(msgspec.Struct, frozen=True, gc=False):
@@ -54,29 +34,6 @@ class Reading(msgspec.Struct, frozen=True, gc=False):
     socket: int | None = None
 
 
-class PodReading(msgspec.Struct, frozen=True, gc=False):
-    uid: str  # as the cgroup names it: a static pod goes by its config hash
-    cpu_used: Cpus = None
-    memory_used: Bytes = None
-    cpu_throttled: Share = None
-    cpu_pressure: Share = None
-    memory_pressure: Share = None
-    io_pressure: Share = None
-    instructions_per_second: EventRate = None
-    cycles_per_second: EventRate = None
-    ipc: Ratio = None
-    l3_misses_per_second: EventRate = None
-    memory_bytes_per_second: ByteRate = None
-    counter_coverage: Share = None
-    memory_traffic_source: TrafficSource | None = None
-
-
-class PodReadings(msgspec.Struct, frozen=True, gc=False):
-    duration: float
-    readings: tuple[PodReading, ...] = ()
-    unknown_reason: str | None = None
-
-
 class Sample(msgspec.Struct, frozen=True, gc=False):
     time_us: int  # Unix microseconds by the node's clock: the key, and nothing else
     observed_at: float  # Unix seconds by the backend's clock: what freshness and retention go by
@@ -86,14 +43,7 @@ class Sample(msgspec.Struct, frozen=True, gc=False):
     pods: PodReadings | None = None
 
 
-def _units(struct: type) -> dict[str, Unit]:
-    hints = get_type_hints(struct, include_extras=True)
-    return {name: extra for name, hint in hints.items() for extra in get_args(hint) if isinstance(extra, Unit)}
-
-
-# The numeric fields, in their structs' order.
-SIGNALS = _units(Reading)
-POD_SIGNALS = _units(PodReading)
+SIGNALS = signals_of(Reading)
 
 
 def ipc_of(instructions: float | None, cycles: float | None) -> float | None:
@@ -101,15 +51,6 @@ def ipc_of(instructions: float | None, cycles: float | None) -> float | None:
     if instructions is None or not cycles or instructions > SIGNALS["ipc"].maximum * cycles:
         return None
     return instructions / cycles
-
-
-def stall_beyond_limit(pod: PodReading) -> float | None:
-    """The share of time that a pod waited for a CPU, less what its own limit caused."""
-    waited, throttled = pod.cpu_pressure, pod.cpu_throttled
-    if waited is None or not throttled:
-        return waited
-    # The two are counted differently, so what is left of a mostly throttled pod's stall is only noise.
-    return waited - throttled if waited > 2 * throttled else 0.0
 
 
 def completed(machine: Reading, sockets: tuple[Reading, ...] = ()) -> Reading:

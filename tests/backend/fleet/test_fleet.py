@@ -6,7 +6,8 @@ from elbowroom.backend import names
 from elbowroom.backend.fleet.borrowed import with_borrowed
 from elbowroom.backend.fleet.cluster import Resources
 from elbowroom.backend.fleet.facts import NodeSettings, node_facts
-from elbowroom.backend.readings import PodReadings, Sample
+from elbowroom.backend.pod_readings import PodReadings
+from elbowroom.backend.readings import Sample
 from elbowroom.backend.sources import Registration
 from tests.support.fleet import GIB, Bench
 
@@ -116,7 +117,7 @@ def test_borrowed_is_absent_when_it_cannot_be_known_whatever_the_agent_says(benc
     bench.bind("protected")
     assert borrowed(bench, system, bench.sample(cpu_borrowed=8)) == (0, 0)
     bench.bind("borrower", evictable=True)
-    bench.fleet.observe_pods(system, PodReadings(15, (), "no pod cgroups"), bench.now)
+    bench.fleet.observe_pods(system, PodReadings(15, unknown_reason="no pod cgroups"), bench.now)
     assert borrowed(bench, system, bench.sample()) == (None, None)
 
 

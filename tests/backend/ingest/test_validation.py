@@ -1,4 +1,5 @@
 import math
+import struct
 
 import pytest
 from google.protobuf.message import DecodeError
@@ -6,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from elbowroom.backend.ingest.validation import RefusedError, decode_sample, decode_source, observed_at
-from elbowroom.backend.readings import POD_SIGNALS, SIGNALS, PodReading, Reading
+from elbowroom.backend.pod_readings import POD_SIGNALS, PodReading
+from elbowroom.backend.readings import SIGNALS, Reading
 from elbowroom.v1 import limits, reading_pb2, telemetry_pb2
 from tests.support.backend import delivery, source
 
@@ -16,9 +18,9 @@ def decode(**fields):
     return decode_sample(delivery(**fields).sample, 0.0, dropped), dropped
 
 
-@pytest.mark.parametrize(("struct", "message"), [(Reading, reading_pb2.Reading), (PodReading, reading_pb2.PodReading)])
-def test_the_structs_and_the_messages_have_one_vocabulary(struct, message):
-    assert set(struct.__struct_fields__) == set(message.DESCRIPTOR.fields_by_name)
+@pytest.mark.parametrize(("ours", "message"), [(Reading, reading_pb2.Reading), (PodReading, reading_pb2.PodReading)])
+def test_the_structs_and_the_messages_have_one_vocabulary(ours, message):
+    assert set(ours.__struct_fields__) == set(message.DESCRIPTOR.fields_by_name)
 
 
 @pytest.mark.parametrize("bad", [math.nan, math.inf, -1.0, 2.0**63 + 5])
@@ -26,7 +28,7 @@ def test_an_impossible_value_costs_only_itself(bad):
     sample, dropped = decode(cycles_per_second=bad, l3_misses_per_second=0.0, pods=[{"uid": "p", "cpu_used": bad}])
     assert dropped == ["cycles_per_second", "cpu_used"]
     assert (sample.machine.cycles_per_second, sample.machine.l3_misses_per_second) == (None, 0)
-    assert sample.pods.readings == (PodReading("p"),)
+    assert sample.pods.table.readings() == [PodReading("p")]
 
 
 def test_the_machine_is_summed_from_its_sockets_and_ipc_is_the_ratio_of_the_sums():
@@ -55,7 +57,7 @@ def test_traffic_of_an_unheard_of_source_does_not_pass_for_measured():
 
 def test_too_many_pods_are_unknown_and_the_machine_is_kept():
     sample, _ = decode(pods=[{"uid": str(number)} for number in range(limits.MAX_PODS + 1)])
-    assert (sample.machine.cpu_used, sample.pods.readings) == (4, ())
+    assert (sample.machine.cpu_used, sample.pods.table.readings()) == (4, [])
     assert "over the limit of 2048" in sample.pods.unknown_reason
 
 
@@ -111,7 +113,7 @@ PODS = st.dictionaries(st.sampled_from(list(POD_SIGNALS)), st.floats()).map(lamb
 def test_whatever_numbers_come_in_only_possible_ones_come_out(machine, sockets, pods):
     sample, _ = decode(sockets=sockets, pods=pods, **machine)
     assert all(within_bounds(reading, SIGNALS, len(sockets) or 1) for reading in (sample.machine, *sample.sockets))
-    assert all(within_bounds(reading, POD_SIGNALS) for reading in sample.pods.readings)
+    assert all(within_bounds(reading, POD_SIGNALS) for reading in sample.pods.table.readings())
 
 
 @given(st.lists(st.tuples(st.integers(0, 10**6), st.integers(0, 255)), min_size=1, max_size=4))
@@ -127,3 +129,26 @@ def test_a_damaged_message_is_decoded_or_refused(damage):
             assert within_bounds(decode_sample(each.sample, observed_at(each, 2e9), []).machine, SIGNALS)
     except (DecodeError, RefusedError):
         return
+
+
+POSSIBLE = st.dictionaries(st.sampled_from(list(POD_SIGNALS)), st.floats(0, 1))
+SOURCES = st.sampled_from([{}, {"memory_traffic_source": "measured"}, {"memory_traffic_source": "estimated"}])
+
+
+@given(st.lists(st.tuples(st.sampled_from(["", "a", "b", "c", "d", "\x1b", "e" * 65]), POSSIBLE, SOURCES), max_size=6))
+def test_each_value_stays_with_its_pod_whatever_the_others_lack(pods):
+    sent = [{"uid": uid} | numbers | origin for uid, numbers, origin in pods]
+    expected = {}
+    for pod in sent:
+        if pod["uid"].isalpha() and len(pod["uid"]) == 1:
+            expected.setdefault(pod["uid"], PodReading(**pod))
+    sample, dropped = decode(pods=sent)
+    assert sample.pods.table.readings() == list(expected.values())
+    assert dict(sample.pods.table) == expected
+    assert dropped == ["uid"] * (len(sent) - len(expected))
+
+
+def test_a_field_of_the_wrong_type_gives_no_pod_a_value():
+    sample = delivery(pods=[{"uid": "a"}, {"uid": "b"}]).sample
+    sample.pods.readings[0].MergeFromString(b"\x12\x10" + struct.pack("<2d", 0.5, 0.25))  # cpu_used, as bytes
+    assert decode_sample(sample, 0.0, []).pods.table.readings() == [PodReading("a"), PodReading("b")]

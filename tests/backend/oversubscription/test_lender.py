@@ -5,7 +5,8 @@ from elbowroom.backend.fleet.cluster import ClusterNode, ClusterPod, Resources
 from elbowroom.backend.fleet.facts import NodeSettings
 from elbowroom.backend.oversubscription.settings import ControllerSettings
 from elbowroom.backend.oversubscription.steering import Steering
-from elbowroom.backend.readings import PodReadings, Reading
+from elbowroom.backend.pod_readings import PodReadings
+from elbowroom.backend.readings import Reading
 from tests.support.lending import GIB, PLAIN, Lending
 
 

@@ -6,7 +6,8 @@ from unittest.mock import ANY
 
 from pytest import approx
 
-from elbowroom.backend.readings import POD_SIGNALS, SIGNALS, PodReading
+from elbowroom.backend.pod_readings import POD_SIGNALS, PodReading
+from elbowroom.backend.readings import SIGNALS
 from elbowroom.backend.store import actions, pods, recommendations, rollup_queue, rollups, schema
 from tests.support.mysql import sql
 from tests.support.store import DAY, sample, source

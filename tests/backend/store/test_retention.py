@@ -9,7 +9,7 @@ import pytest
 import yaml
 from pytest import approx
 
-from elbowroom.backend.readings import PodReading
+from elbowroom.backend.pod_readings import PodReading
 from elbowroom.backend.store import actions, history, latest, pods, policy_states, recommendations, schema, systems
 from elbowroom.backend.store.retention import RetentionSettings
 from elbowroom.backend.upkeep.retention import Retention

@@ -72,8 +72,8 @@ class FleetService(fleet_pb2_grpc.FleetServiceServicer):
 
     def _add_pods(self, system: System, namespace: str, response: pb.ListPodsResponse) -> None:
         now = self._clock()
-        for uid, reading in system.pods.items():
-            pod = messages.pod_identity(self._fleet.cluster, system.name, uid)
+        for reading in system.pods.readings():
+            pod = messages.pod_identity(self._fleet.cluster, system.name, reading.uid)
             if not namespace or pod.namespace == namespace:
                 response.pods.add(
                     pod=pod,

@@ -12,9 +12,10 @@ import numpy as np
 from elbowroom.backend.fleet.fleet import State
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.parts import Parts
-from elbowroom.backend.readings import Reading, TrafficSource
+from elbowroom.backend.readings import Reading
 from elbowroom.backend.scoring.ranking import Ranking
 from elbowroom.backend.sources import Origin
+from elbowroom.backend.units import TrafficSource
 
 T = TypeVar("T")
 

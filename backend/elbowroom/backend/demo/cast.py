@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from elbowroom.backend.readings import TrafficSource
+from elbowroom.backend.units import TrafficSource
 
 MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
 

@@ -93,6 +93,6 @@ def _message(sample: Sample) -> reading_pb2.Sample:
     message = messages.sample(sample)
     if sample.pods is not None:
         message.pods.duration = sample.pods.duration
-        for pod in sample.pods.readings:
+        for pod in sample.pods.table.readings():
             message.pods.readings.add(**messages.fields(pod))
     return message

@@ -10,7 +10,8 @@ import msgspec
 from elbowroom.backend import names
 from elbowroom.backend.demo.cast import DAY, HOUR, MINUTE, Machine, Node, Pod
 from elbowroom.backend.fleet.cluster import ClusterNode, ClusterPod
-from elbowroom.backend.readings import PodReading, PodReadings, Reading, Sample, completed
+from elbowroom.backend.pod_readings import PodReading, PodReadings, PodTable
+from elbowroom.backend.readings import Reading, Sample, completed
 from elbowroom.backend.sources import Capability, Claim, Source, Topology
 from elbowroom.v1.identity import derive_uuid
 
@@ -94,7 +95,7 @@ class Simulation:
         readings = PodReadings(duration, self._pods(uses, whole)) if elapsed > -_PODS_READ_FOR else None
         return Sample(round(time * 1e6), time, duration, whole, sockets, readings)
 
-    def _pods(self, uses: list["_Use"], whole: Reading) -> tuple[PodReading, ...]:
+    def _pods(self, uses: list["_Use"], whole: Reading) -> PodTable:
         bursts = {use.pod.name: max(0.0, use.cpus / use.pod.cpus - 0.4) for use in uses}
         readings = []
         for uid, (pod, cpus, memory) in zip(self._uids, uses, strict=True):
@@ -108,7 +109,7 @@ class Simulation:
                     memory_traffic_source="estimated",
                 )
             readings.append(reading)
-        return tuple(readings)
+        return PodTable.of(readings)
 
 
 class _Use(NamedTuple):

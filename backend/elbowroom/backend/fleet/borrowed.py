@@ -27,13 +27,13 @@ def _borrowed(fleet: Fleet, system: System, sample: Sample) -> tuple[float | Non
     if not borrowers:
         return (0.0, 0.0) if cluster.synced else (None, None)
     if sample.pods is not None:
-        pods, known = {pod.uid: pod for pod in sample.pods.readings}, sample.pods.unknown_reason is None
+        pods, known = sample.pods.table, sample.pods.unknown_reason is None
     else:
         recent = sample.observed_at - system.pods_observed_at <= fleet.stale_after
         pods, known = system.pods, recent and system.pods_unknown is None
     if not known:
         return None, None
-    readings = [pods[uid] for uid in borrowers if uid in pods]
+    readings = [reading for uid in borrowers if (reading := pods.get(uid))]
     return _within(
         sample.machine, sum(pod.cpu_used or 0.0 for pod in readings), sum(pod.memory_used or 0.0 for pod in readings)
     )

@@ -7,7 +7,8 @@ from typing import Literal
 from elbowroom.backend.fleet.cluster import Cluster
 from elbowroom.backend.fleet.facts import NodeFacts, NodeSettings, node_facts
 from elbowroom.backend.fleet.system import System
-from elbowroom.backend.readings import PodReadings, Sample
+from elbowroom.backend.pod_readings import PodReadings
+from elbowroom.backend.readings import Sample
 from elbowroom.backend.sources import Claim, Registration, Source
 
 State = Literal["fresh", "stale", "unknown"]
@@ -116,7 +117,7 @@ class Fleet:
 
     def observe_pods(self, system: System, pods: PodReadings, observed_at: float) -> None:
         if observed_at > system.pods_observed_at:
-            system.pods = {reading.uid: reading for reading in pods.readings}
+            system.pods = pods.table
             system.pods_observed_at, system.pods_unknown = observed_at, pods.unknown_reason
             for listener in self.pods_listeners:
                 listener(system, pods)

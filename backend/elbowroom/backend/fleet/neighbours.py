@@ -12,10 +12,12 @@ from elbowroom.backend.fleet.blame import HIGH_STALL, RECENT, Finding, Window, f
 from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.fleet.workloads import Workloads
-from elbowroom.backend.readings import PodReadings, stall_beyond_limit
+from elbowroom.backend.pod_readings import POD_ROWS, PodReading, PodReadings
 
 _KEPT = 20  # readings: five minutes at the default interval
-_CHANNELS = 6  # Window's arrays
+# What each of Window's arrays is made from.
+_CHANNELS = ("cpu_used", "memory_used", "memory_bytes_per_second", "cpu_pressure", "memory_pressure", "ipc")
+_SOURCE_ROWS, _STALLS = np.array([POD_ROWS[name] for name in _CHANNELS]), slice(3, 5)
 _SHORT_OF_MEMORY = 0.9  # below this share of the node's memory, a pod that waits for memory has met its own limit
 _LARGEST = 60000.0  # half precision ends at 65504
 
@@ -47,9 +49,9 @@ class Neighbours:
             return []
         uids = history.frames[-1][0]  # pods that have gone are neither victims nor suspects
         column = {uid: index for index, uid in enumerate(uids)}
-        values = np.full((len(history.frames), len(uids) + 1, _CHANNELS), np.nan)
+        values = np.full((len(history.frames), len(uids) + 1, len(_CHANNELS)), np.nan)
         for row, (then, frame) in zip(values, history.frames, strict=True):
-            row[[column.get(uid, -1) for uid in then]] = frame.reshape(-1, _CHANNELS)
+            row[[column.get(uid, -1) for uid in then]] = frame.T
         return find_victims(Window(uids, system.average.cpu_used or 0.0, *values[:, :-1].transpose(2, 0, 1)))
 
     def suspects(self, node: str) -> set[str]:
@@ -65,27 +67,26 @@ class Neighbours:
             history = self._histories[system] = _History()
         history.observed_at = system.pods_observed_at
         history.since_harm += 1
-        machine, nan = system.average, math.nan
+        machine, table = system.average, pods.table
+        frame = table.numbers.take(_SOURCE_ROWS, axis=0)
+        _, memory, traffic, cpu_stall, memory_stall, slowdown = frame
+        memory /= 2**30
+        traffic /= 1e9
+        cpu_stall[:] = table.stall_beyond_limit()
         short = (machine.memory_used or 0) > _SHORT_OF_MEMORY * (machine.memory_capacity or math.inf)
-        values: list[float] = []
-        for pod in pods.readings:
-            if (cpu_stall := stall_beyond_limit(pod)) is None:
-                cpu_stall = nan
-            memory_stall = (pod.memory_pressure or 0.0) if short else 0.0
-            slowdown = nan
-            if pod.ipc and (baseline := self._workloads.baseline(system, pod)):
-                slowdown = min(baseline.mean / pod.ipc, _LARGEST) if baseline.is_far_below(pod.ipc) else 1.0
-            if cpu_stall > HIGH_STALL or memory_stall > HIGH_STALL or slowdown > 1:
-                history.since_harm = 0
-            values += (
-                nan if pod.cpu_used is None else pod.cpu_used,
-                nan if pod.memory_used is None else pod.memory_used / 2**30,
-                nan if pod.memory_bytes_per_second is None else pod.memory_bytes_per_second / 1e9,
-                cpu_stall,
-                memory_stall,
-                slowdown,
-            )
-        uids = tuple(system.pods)
+        memory_stall[:] = np.fmax(memory_stall, 0) if short else 0
+        harmed = np.count_nonzero(frame[_STALLS] > HIGH_STALL) > 0
+        if np.count_nonzero(slowdown >= 0):  # so far it holds the IPC
+            slowdown[:] = [self._slowdown(system, pod) for pod in table.readings()]
+            harmed = harmed or np.count_nonzero(slowdown > 1) > 0
+        if harmed:
+            history.since_harm = 0
+        uids = table.uids
         if history.frames and history.frames[-1][0] == uids:
             uids = history.frames[-1][0]
-        history.frames.append((uids, np.minimum(values, _LARGEST).astype(np.float16)))
+        history.frames.append((uids, np.minimum(frame, _LARGEST).astype(np.float16)))
+
+    def _slowdown(self, system: System, pod: PodReading) -> float:
+        if not pod.ipc or not (baseline := self._workloads.baseline(system, pod)):
+            return math.nan
+        return baseline.mean / pod.ipc if baseline.is_far_below(pod.ipc) else 1.0

@@ -17,7 +17,8 @@ from elbowroom.backend.fleet.demand import Demand
 from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.fleet.workloads import Workloads
-from elbowroom.backend.readings import PodReadings, Sample
+from elbowroom.backend.pod_readings import PodReadings
+from elbowroom.backend.readings import Sample
 
 GUESS_SECONDS = 10.0
 MAX_GUESSES = 4096

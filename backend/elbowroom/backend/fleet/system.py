@@ -4,7 +4,8 @@ import math
 
 import msgspec
 
-from elbowroom.backend.readings import SIGNALS, PodReading, Reading, Sample, ipc_of
+from elbowroom.backend.pod_readings import NO_PODS
+from elbowroom.backend.readings import SIGNALS, Reading, Sample, ipc_of
 from elbowroom.backend.sources import Source
 
 _AVERAGE_SECONDS = 8.0  # the time constant: the last 20 s hold 92% of the weight
@@ -41,7 +42,7 @@ class System:
         self.observed_at = -math.inf
         self.average = Reading()  # about the last 20 s
         self.socket_averages: tuple[Reading, ...] = ()
-        self.pods: dict[str, PodReading] = {}  # by the UID in their cgroup's name
+        self.pods = NO_PODS  # by the UID in their cgroup's name
         self.pods_observed_at = -math.inf
         self.pods_unknown: str | None = "the agent has not reported pods"  # None when `pods` can be believed
         self.clock_skew = 0.0  # seconds that the node's clock is ahead of the backend's

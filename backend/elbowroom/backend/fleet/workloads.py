@@ -11,7 +11,7 @@ from elbowroom.backend.fleet.cluster import ClusterPod
 from elbowroom.backend.fleet.demand import DEFAULT_CPU, DEFAULT_MEMORY, Basis, Demand
 from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.system import System
-from elbowroom.backend.readings import PodReading, PodReadings
+from elbowroom.backend.pod_readings import PodReading, PodReadings
 
 _HALF_LIFE_SECONDS = 12 * 3600.0
 _FADE_EVERY_SECONDS = 600.0
@@ -159,7 +159,7 @@ class Workloads:
         # One odd reading, as after a suspend or from a broken counter, must not set a workload's demand for days.
         seconds, machine = min(pods.duration * thinning, _MOST_WEIGHT), system.average
         cpus, memory = 2 * (machine.cpu_capacity or math.inf), machine.memory_capacity or math.inf
-        for reading in pods.readings:
+        for reading in pods.table.readings():
             if (reading.cpu_used or 0) > cpus or (reading.memory_used or 0) > memory:
                 continue
             pod = known.get(reading.uid)

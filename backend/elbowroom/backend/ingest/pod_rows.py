@@ -1,57 +1,61 @@
 """Pod readings, which come every 15 s, averaged into one row a pod every five minutes."""
 
 import zlib
+from itertools import compress
 from typing import Any
 
 import numpy as np
-from msgspec.structs import astuple
 
 from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.system import System
-from elbowroom.backend.readings import POD_SIGNALS, PodReading, PodReadings, Sample, ipc_of
+from elbowroom.backend.pod_readings import POD_ROWS, PodReading, PodReadings
+from elbowroom.backend.readings import Sample, ipc_of
 from elbowroom.backend.store.pods import PodRow
 
 _PERIOD_US = 300 * 10**6
-_WIDTH = len(POD_SIGNALS)
-_INSTRUCTIONS, _CYCLES, _IPC = map(list(POD_SIGNALS).index, ("instructions_per_second", "cycles_per_second", "ipc"))
-_TRAFFIC = list(POD_SIGNALS).index("memory_bytes_per_second")
+_INSTRUCTIONS, _CYCLES, _IPC = (POD_ROWS[name] for name in ("instructions_per_second", "cycles_per_second", "ipc"))
+_TRAFFIC = POD_ROWS["memory_bytes_per_second"]
 
 
 class _Totals:
-    """Sums over time for one node's pods. The extra column counts the seconds for which each was there."""
+    """Sums over time for one node's pods, as (signals, pods). `seconds` has one more row: how long each was there."""
 
-    __slots__ = ("estimated", "index", "seconds", "sums")
+    __slots__ = ("estimated", "seconds", "sums", "uids")
 
     def __init__(self) -> None:
-        self.index: dict[str, int] = {}
-        self.sums = np.zeros((0, _WIDTH + 1))
-        self.seconds = np.zeros((0, _WIDTH + 1), np.float32)
+        self.uids: tuple[str, ...] = ()
+        self.sums = np.zeros((len(POD_ROWS), 0))
+        self.seconds = np.zeros((len(POD_ROWS) + 1, 0), np.float32)
         self.estimated = False
 
     def add(self, pods: PodReadings) -> None:
-        index = self.index
-        rows = [index.setdefault(pod.uid, len(index)) for pod in pods.readings]
-        if len(index) > len(self.sums):
-            more = np.zeros((len(index) - len(self.sums), _WIDTH + 1), np.float32)
-            self.sums, self.seconds = np.concatenate((self.sums, more)), np.concatenate((self.seconds, more))
-        values = np.ones((len(rows), _WIDTH + 1))
-        values[:, :_WIDTH] = [astuple(pod)[1 : _WIDTH + 1] for pod in pods.readings]  # None becomes NaN
-        where = slice(None) if rows == list(range(len(index))) else rows  # as a rule, the same pods in the same order
-        self.sums[where] += np.fmax(values, 0) * pods.duration
-        self.seconds[where] += np.isfinite(values) * pods.duration
-        self.estimated = self.estimated or any(
-            pod.memory_traffic_source != "measured" for pod in pods.readings if pod.memory_bytes_per_second is not None
-        )
+        table = pods.table
+        where = slice(None) if table.uids == self.uids else self._places(table.uids)  # as a rule, nothing has changed
+        measured = np.ones((len(self.seconds), len(table)), bool)
+        np.isfinite(table.numbers, out=measured[:-1])
+        self.sums[:, where] += np.fmax(table.numbers, 0) * pods.duration
+        self.seconds[:, where] += measured * pods.duration
+        if not self.estimated and np.count_nonzero(measured[_TRAFFIC]):
+            self.estimated = any(source != "measured" for source in compress(table.sources, measured[_TRAFFIC]))
 
     def means(self) -> list[tuple[PodReading, float]]:
         result = []
         means: list[Any]
-        for uid, sums, seconds in zip(self.index, self.sums.tolist(), self.seconds.tolist(), strict=True):
-            means = [total / time if time else None for total, time in zip(sums[:_WIDTH], seconds, strict=False)]
+        for uid, sums, seconds in zip(self.uids, self.sums.T.tolist(), self.seconds.T.tolist(), strict=True):
+            means = [total / time if time else None for total, time in zip(sums, seconds, strict=False)]
             means[_IPC] = ipc_of(means[_INSTRUCTIONS], means[_CYCLES]) or means[_IPC]
             means.append(None if means[_TRAFFIC] is None else "estimated" if self.estimated else "measured")
-            result.append((PodReading(uid, *means), seconds[_WIDTH]))
+            result.append((PodReading(uid, *means), seconds[-1]))
         return result
+
+    def _places(self, uids: tuple[str, ...]) -> list[int]:
+        """Makes room for those that are new."""
+        index = {uid: place for place, uid in enumerate(self.uids)}
+        places = [index.setdefault(uid, len(index)) for uid in uids]
+        more = np.zeros((len(self.seconds), len(index) - len(self.uids)), np.float32)
+        self.sums, self.seconds = np.hstack((self.sums, more[:-1])), np.hstack((self.seconds, more))
+        self.uids = tuple(index)
+        return places
 
 
 class PodRows:
@@ -67,7 +71,7 @@ class PodRows:
 
         A node's first rows come at once, unless the writer is `busy`: after a restart, that is the whole fleet's.
         """
-        if sample.pods is None or not sample.pods.readings:
+        if sample.pods is None or not sample.pods.table:
             return []
         offset = zlib.crc32(system.name.encode()) * _PERIOD_US >> 32  # or the whole fleet would write at once
         boundary = sample.time_us - (sample.time_us - offset) % _PERIOD_US

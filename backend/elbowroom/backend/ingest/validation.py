@@ -3,28 +3,26 @@
 import sys
 from typing import Any, cast, get_args
 
-import msgspec
-from google.protobuf.message import Message
+import numpy as np
 
-from elbowroom.backend.readings import (
-    POD_SIGNALS,
-    SIGNALS,
-    PodReading,
-    PodReadings,
-    Reading,
-    Sample,
-    TrafficSource,
-    Unit,
-    completed,
-)
+from elbowroom.backend.ingest.pod_columns import pod_columns
+from elbowroom.backend.pod_readings import NO_PODS, POD_SIGNALS, PodReadings, PodTable
+from elbowroom.backend.readings import SIGNALS, Reading, Sample, completed
 from elbowroom.backend.sources import Capability, Claim, Origin, Source, Topology
+from elbowroom.backend.units import TrafficSource
 from elbowroom.v1 import limits, reading_pb2, source_pb2, telemetry_pb2
 from elbowroom.v1.identity import derive_uuid, is_node_name, normalize_uuid
 
 _MOST_CAPABILITIES = 64
 _LONGEST_POD_UID = 64
 _BYTE_RATES = {name for name, unit in SIGNALS.items() if unit.name == "bytes_per_second"}  # limited a socket
-_TRAFFIC_SOURCES = {source: source for source in get_args(TrafficSource)}
+_TRAFFIC_SOURCES: dict[str, TrafficSource] = {source: source for source in get_args(TrafficSource)}
+_POD_NAMES, _POD_MAXIMA = tuple(POD_SIGNALS), np.array([[unit.maximum] for unit in POD_SIGNALS.values()])
+# For each protobuf field, its place in the struct and its largest value, or 0 if it is not a signal.
+_READING_FIELDS: dict[object, tuple[int, float]] = {
+    field: (Reading.__struct_fields__.index(field.name), SIGNALS[field.name].maximum if field.name in SIGNALS else 0)
+    for field in reading_pb2.Reading.DESCRIPTOR.fields
+}
 
 
 class RefusedError(Exception):
@@ -114,60 +112,52 @@ def decode_sample(message: reading_pb2.Sample, observed_at: float, dropped: list
 def decode_pods(message: reading_pb2.PodReadings, dropped: list[str]) -> PodReadings:
     if len(message.readings) > limits.MAX_PODS:
         dropped.append("pods")
-        return PodReadings(1.0, (), f"{len(message.readings)} pods is over the limit of {limits.MAX_PODS}")
+        return PodReadings(1.0, NO_PODS, f"{len(message.readings)} pods is over the limit of {limits.MAX_PODS}")
     if message.unknown_reason:
-        return PodReadings(1.0, (), _text(message.unknown_reason))
+        return PodReadings(1.0, NO_PODS, _text(message.unknown_reason))
     if not 0 < message.duration <= limits.MAX_DURATION_SECONDS:
         dropped.append("pods")
-        return PodReadings(1.0, (), f"the pods were reported with the duration {message.duration}")
-    pods = {}
-    for each in message.readings:
-        values = _values(each, _POD_FIELDS, 1, dropped)
-        uid = values[0]
-        if uid and len(uid) <= _LONGEST_POD_UID and uid.isprintable() and uid not in pods:
-            values[0] = uid = sys.intern(uid)
-            values[-1] = _traffic_source(values[-1], dropped) if values[-1] else None
-            pods[uid] = PodReading(*values)
-        else:
-            dropped.append("uid")
-    return PodReadings(message.duration, tuple(pods.values()))
+        return PodReadings(1.0, NO_PODS, f"the pods were reported with the duration {message.duration}")
+    return PodReadings(message.duration, _pod_table(message, dropped))
+
+
+def _pod_table(message: reading_pb2.PodReadings, dropped: list[str]) -> PodTable:
+    uids, numbers, texts = pod_columns(message)
+    impossible = (numbers < 0) | (numbers > _POD_MAXIMA)
+    if np.count_nonzero(impossible):
+        dropped += [_POD_NAMES[row] for row in impossible.nonzero()[0]]
+        numbers[impossible] = np.nan
+    sources = [_traffic_source(text, dropped) if text else None for text in texts] if texts else [None] * len(uids)
+    if not _are_uids(uids):
+        kept: dict[str, int] = {}
+        for place, uid in enumerate(uids):
+            if uid in kept or not _are_uids([uid]):
+                dropped.append("uid")
+            else:
+                kept[uid] = place
+        uids, numbers, sources = list(kept), numbers[:, list(kept.values())], [sources[at] for at in kept.values()]
+    return PodTable(tuple(map(sys.intern, uids)), numbers, tuple(sources))
+
+
+def _are_uids(uids: list[str]) -> bool:
+    """Whether all are well formed, and differ."""
+    plain = all(uids) and "".join(uids).isprintable()
+    return plain and max(map(len, uids), default=0) <= _LONGEST_POD_UID and len(set(uids)) == len(uids)
 
 
 def _reading(message: reading_pb2.Reading, socket: int | None, sockets: int, dropped: list[str]) -> Reading:
-    values = _values(message, _READING_FIELDS, sockets, dropped)
-    values[-2:] = _traffic_source(values[-2], dropped) if values[-2] else None, socket
-    return Reading(*values)
-
-
-def _traffic_source(text: str, dropped: list[str]) -> str:
-    if text not in _TRAFFIC_SOURCES:
-        dropped.append("memory_traffic_source")
-    source: str = _TRAFFIC_SOURCES.get(text, "estimated")  # what is not known to be measured must not pass for it
-    return source
-
-
-def _values(message: Message, fields: dict[Any, tuple[int, float]], sockets: int, dropped: list[str]) -> list[Any]:
-    """The message's fields in its struct's order. This is the hottest loop of the backend."""
-    values: list[Any] = [None] * len(fields)
-    for field, value in message.ListFields():
-        position, maximum = fields[field]
+    values: list[Any] = [None] * len(_READING_FIELDS)
+    for field, value in message.ListFields():  # the hottest loop of the backend
+        position, maximum = _READING_FIELDS[field]
         if not maximum or 0 <= value <= maximum or (field.name in _BYTE_RATES and 0 < value <= maximum * sockets):
             values[position] = value
         else:
             dropped.append(field.name)
-    return values
+    values[-2:] = _traffic_source(values[-2], dropped) if values[-2] else None, socket
+    return Reading(*values)
 
 
-def _fields(
-    message: type[Message], struct: type[msgspec.Struct], units: dict[str, Unit]
-) -> dict[Any, tuple[int, float]]:
-    """For each protobuf field, its place in the struct and its largest value, or 0 if it is not a signal."""
-    order = struct.__struct_fields__
-    return {
-        field: (order.index(field.name), units[field.name].maximum if field.name in units else 0)
-        for field in message.DESCRIPTOR.fields
-    }
-
-
-_READING_FIELDS = _fields(reading_pb2.Reading, Reading, SIGNALS)
-_POD_FIELDS = _fields(reading_pb2.PodReading, PodReading, POD_SIGNALS)
+def _traffic_source(text: str, dropped: list[str]) -> TrafficSource:
+    if text not in _TRAFFIC_SOURCES:
+        dropped.append("memory_traffic_source")
+    return _TRAFFIC_SOURCES.get(text, "estimated")  # what is not known to be measured must not pass for it

@@ -12,7 +12,6 @@ from elbowroom.backend.oversubscription.offer import Tally
 from elbowroom.backend.oversubscription.outlook import Outlook, Pair
 from elbowroom.backend.oversubscription.policies.base import HOUR, Policy
 from elbowroom.backend.oversubscription.settings import OversubscriptionSettings
-from elbowroom.backend.readings import stall_beyond_limit
 from elbowroom.backend.scoring.signals import sockets_of
 
 _POD_READINGS_LAST = 300.0  # seconds: pods are read less often than the machine
@@ -48,10 +47,9 @@ def protected_stall(system: System, cluster: Cluster) -> Stall:
     """Borrowers are meant to wait, and a pod's wait for its own CPU limit is nobody else's doing."""
     pods = cluster.pods_on(system.name)
     cpu, memory, cpu_victim, memory_victim = 0.0, 0.0, "", ""
-    for uid, reading in system.pods.items():
-        waited = stall_beyond_limit(reading) or 0.0
-        starved = reading.memory_pressure or 0.0
-        if waited <= cpu and starved <= memory:
+    waits, hungers = system.pods.stall_beyond_limit().tolist(), system.pods.signal("memory_pressure").tolist()
+    for uid, waited, starved in zip(system.pods, waits, hungers, strict=True):
+        if not (waited > cpu or starved > memory):  # either may be NaN
             continue
         pod = pods.get(uid)
         if cluster.watched if pod is None else cluster.is_borrower(pod):  # a pod that the watch lacks has left

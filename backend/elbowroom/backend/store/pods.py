@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import msgspec
 from sqlalchemy import Connection
 
-from elbowroom.backend.readings import PodReading
+from elbowroom.backend.pod_readings import PodReading
 from elbowroom.backend.store import bulk, schema
 from elbowroom.backend.store.columns import text_of_micros, text_of_seconds
 

@@ -9,11 +9,12 @@ from typing import NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from elbowroom.backend.readings import SIGNALS, TrafficSource
+from elbowroom.backend.readings import SIGNALS
 from elbowroom.backend.sources import Origin
 from elbowroom.backend.traces.numbers import ABSENT, AmbiguousError, Numbers
 from elbowroom.backend.traces.table import Table, TraceError, column_key
 from elbowroom.backend.traces.times import Times
+from elbowroom.backend.units import TrafficSource
 from elbowroom.v1.identity import is_node_name
 from elbowroom.v1.limits import MAX_DURATION_SECONDS, MAX_NAME_LENGTH, MAX_SOCKETS
 

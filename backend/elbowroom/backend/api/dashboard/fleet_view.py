@@ -8,8 +8,8 @@ from elbowroom.backend.api.survey import Standing, survey
 from elbowroom.backend.fleet.fleet import Fleet, State
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.parts import Parts
-from elbowroom.backend.readings import TrafficSource
 from elbowroom.backend.sources import Origin
+from elbowroom.backend.units import TrafficSource
 
 _LARGE_FLEET = 500
 

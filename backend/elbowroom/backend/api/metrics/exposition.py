@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from elbowroom.backend.readings import PodReading, Reading, Unit
+from elbowroom.backend.pod_readings import PodReading
+from elbowroom.backend.readings import Reading
+from elbowroom.backend.units import Unit
 
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
 _CHUNK_BYTES = 2**16

@@ -5,7 +5,7 @@ from elbowroom.backend.api.metrics.nodes import node_labels
 from elbowroom.backend.api.survey import paced
 from elbowroom.backend.fleet.cluster import ClusterPod
 from elbowroom.backend.parts import Parts
-from elbowroom.backend.readings import POD_SIGNALS
+from elbowroom.backend.pod_readings import POD_SIGNALS
 
 _SIGNALS = signal_families("elbowroom_pod", POD_SIGNALS, "at the latest reading")
 
@@ -16,7 +16,7 @@ async def pod_series(parts: Parts) -> list[bytearray]:
         if fleet.state(system, now) == "fresh" and not system.pods_unknown:
             node, known = node_labels(system.name, system.source.origin), fleet.cluster.pods_on(system.name)
             labels = [node + _pod_labels(uid, known.get(uid)) for uid in system.pods]
-            text.add_signals(_SIGNALS, labels, list(system.pods.values()))
+            text.add_signals(_SIGNALS, labels, system.pods.readings())
     return text.chunks()
 
 
