@@ -9,6 +9,7 @@ import grpc
 from google.protobuf.message import DecodeError
 from prometheus_client import CollectorRegistry, Gauge
 
+from elbowroom.backend.api.later import Later
 from elbowroom.backend.ingest.intake import Intake
 from elbowroom.backend.ingest.validation import RefusedError, decode_source
 from elbowroom.backend.security.guard import Agent, Guard
@@ -19,9 +20,7 @@ from elbowroom.v1.telemetry_pb2 import Acknowledgement, ReportRequest, ReportRes
 Context = grpc.aio.ServicerContext[ReportRequest, ReportResponse]
 
 _TAKEN_AT_ONCE = 16  # between two turns of the event loop
-# The samples of different agents are taken together, at ticks. One by one, each would find the CPU's caches cold.
-_TICK_SECONDS = 0.02
-_UNHURRIED_SECONDS = 1.0  # a stream that sends more often than this does not wait for the tick
+_UNHURRIED_SECONDS = 1.0  # the samples of streams that send less often than this are held, and taken together
 # Writing an answer costs a fifth of all that a sample does, so a large fleet's are written two at a time.
 _LARGE_FLEET, _PAIR_SECONDS = 1000, 7.0
 _MOST_UNREAD = 8 * limits.MAX_DELIVERIES
@@ -30,11 +29,12 @@ _MOST_UNREAD = 8 * limits.MAX_DELIVERIES
 class _Outbox:
     """A stream's answers. They are written from a task of their own, so that reading never waits on a commit."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, unpaired: Later) -> None:
         self.awaited = 0  # deliveries that have had no answer yet
         self.received_at = 0.0  # the stream's last message
         self.in_pairs = False
-        self._context = context
+        self.held: Callable[[], None] | None = None  # takes its last message, if that still waits
+        self._context, self._unpaired = context, unpaired
         self._acknowledgements: list[Acknowledgement] = []
         self._deferred: list[int] = []
         self._writing: asyncio.Task[None] | None = None
@@ -49,6 +49,11 @@ class _Outbox:
         self._deferred.append(sequence)
         self._wake()
 
+    def take_held(self) -> None:
+        take, self.held = self.held, None
+        if take is not None:
+            take()
+
     async def catch_up(self) -> None:
         """Stops a sender that does not read its answers from piling them up here."""
         if self._writing and len(self._acknowledgements) + len(self._deferred) > _MOST_UNREAD:
@@ -56,6 +61,7 @@ class _Outbox:
 
     async def finish(self) -> None:
         self.in_pairs = False
+        self.take_held()
         self._flush()
         if self.awaited:
             self._answered = asyncio.get_running_loop().create_future()
@@ -73,7 +79,7 @@ class _Outbox:
         if self._answered and not self.awaited and not self._answered.done():
             self._answered.set_result(None)
         if self.in_pairs and len(self._acknowledgements) == 1 and not self._deferred:
-            asyncio.get_running_loop().call_later(_PAIR_SECONDS, self._flush)
+            self._unpaired.add(self._flush)
         else:
             self._flush()
 
@@ -98,6 +104,7 @@ class TelemetryService(telemetry_pb2_grpc.TelemetryServiceServicer):
     def __init__(self, intake: Intake, guard: Guard, registry: CollectorRegistry, clock: Callable[[], float]) -> None:
         self._intake, self._guard, self._clock = intake, guard, clock
         self._streams = 0
+        self._held, self._unpaired = Later(0), Later(_PAIR_SECONDS)
         streams = Gauge("elbowroom_report_streams", "Open streams from agents.", registry=registry)
         streams.set_function(lambda: self._streams)
 
@@ -110,7 +117,7 @@ class TelemetryService(telemetry_pb2_grpc.TelemetryServiceServicer):
             message = f"the backend holds its limit of {limits.MAX_STREAMS} streams; add a replica"
             await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
         self._streams += 1
-        outbox = _Outbox(context)
+        outbox = _Outbox(context, self._unpaired)
         try:
             await self._read(context, agent, outbox)
             await outbox.finish()
@@ -149,15 +156,23 @@ class TelemetryService(telemetry_pb2_grpc.TelemetryServiceServicer):
         received_at, previous = self._clock(), outbox.received_at
         outbox.received_at = received_at
         outbox.in_pairs = self._streams > _LARGE_FLEET
+        outbox.take_held()
+
+        def take(start: int = 0) -> None:
+            for delivery in deliveries[start : start + _TAKEN_AT_ONCE]:
+                outbox.awaited += 1
+                if isinstance(source, RefusedError):
+                    intake.refuse(delivery, outbox, source)
+                else:
+                    intake.take(source, delivery, outbox, received_at, dropped)
+
         if len(deliveries) > _TAKEN_AT_ONCE:
             await intake.writer.wait_for_room()
-        elif received_at - previous > _UNHURRIED_SECONDS:
-            await asyncio.sleep(_TICK_SECONDS - received_at % _TICK_SECONDS)
-        for count, delivery in enumerate(deliveries, 1):
-            outbox.awaited += 1
-            if isinstance(source, RefusedError):
-                intake.refuse(delivery, outbox, source)
-            else:
-                intake.take(source, delivery, outbox, received_at, dropped)
-            if count % _TAKEN_AT_ONCE == 0:
+            for start in range(0, len(deliveries), _TAKEN_AT_ONCE):
+                take(start)
                 await asyncio.sleep(0)
+        elif received_at - previous > _UNHURRIED_SECONDS:
+            outbox.held = take
+            self._held.add(outbox.take_held)
+        else:
+            take()

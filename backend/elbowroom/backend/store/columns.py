@@ -22,7 +22,13 @@ BLOB = LargeBinary().with_variant(mysql.MEDIUMBLOB, "mysql")
 
 def text_of_micros(micros: int) -> str:
     """Always six decimals, because SQLite compares times as text."""
-    return (_EPOCH + _MICROSECOND * micros).isoformat(" ", "microseconds")
+    seconds, fraction = divmod(micros, 10**6)
+    return _text_of_second(seconds) + str(10**6 + fraction)[1:]
+
+
+@functools.lru_cache(maxsize=256)  # a batch of samples spans few
+def _text_of_second(seconds: int) -> str:
+    return f"{_EPOCH + timedelta(seconds=seconds)}."
 
 
 def text_of_seconds(seconds: float) -> str:
