@@ -72,13 +72,15 @@ class Meter:
         self._start = self._read()
 
     def _read(self):
-        return sum(self._process.cpu_times()[:2]), self._agents.counts()["stored"], time.monotonic()
+        cpu = [sum(each.cpu_times()[:2]) for each in (self._process, psutil.Process(self._agents.process.pid))]
+        return *cpu, psutil.cpu_times().steal, self._agents.counts()["stored"], time.monotonic()
 
     def result(self):
-        cpu, samples, seconds = (now - then for now, then in zip(self._read(), self._start, strict=True))
+        cpu, load, stolen, samples, seconds = (now - then for now, then in zip(self._read(), self._start, strict=True))
         status = Path(f"/proc/{self._process.pid}/status").read_text()
         peak = int(status.split("VmHWM:")[1].split()[0]) / 1024
-        return {"cores": cpu / seconds, "us": 1e6 * cpu / samples, "rate": samples / seconds, "mib": peak}
+        cores = {"cores": cpu / seconds, "load": load / seconds, "stolen": stolen / seconds}
+        return cores | {"us": 1e6 * cpu / samples, "rate": samples / seconds, "mib": peak}
 
 
 def ask_extender(backend, nodes, stop):
@@ -243,6 +245,8 @@ def report(bare, runs, nodes):
         ),
         ("seconds to list pods anew", "list seconds", ".0f", None),
         ("samples expired", "expired", "d", None),
+        ("cores of the load generator", "load", ".2f", None),
+        ("cores that the hypervisor withheld", "stolen", ".2f", None),
     ]
     print(f"| {nodes} nodes, {nodes * PODS_A_NODE} pods (target) | bare server | {' | '.join(runs)} |")
     print("|---" * (2 + len(runs)) + "|")

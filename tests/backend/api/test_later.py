@@ -36,7 +36,7 @@ def test_the_loop_gets_a_turn_between_slow_jobs():
 
     def slow():
         asyncio.get_running_loop().call_soon(order.append, "scheduler")
-        time.sleep(0.002)
+        time.sleep(0.01)
         order.append("job")
 
     asyncio.run(run_all(Later(0), [slow, slow]))

@@ -6,7 +6,9 @@ from collections import deque
 from collections.abc import Callable
 
 _TICK_SECONDS = 0.05  # jobs run together, as one by one each would find the CPU's caches cold
-_SLICE_SECONDS = 0.001  # between two turns of the event loop, in which a scheduler is answered
+# A scheduler's request takes several turns of the event loop. Without a rest it would wait out a slice at each.
+_SLICE_SECONDS, _REST_SECONDS = 0.002, 0.001
+_BEHIND_SECONDS = 0.5  # from here on there is no rest
 
 
 class Later:
@@ -33,7 +35,7 @@ class Later:
         finally:  # the loop logs a job's failure, which must not strand the others
             if not jobs:
                 self._scheduled = False
-            elif jobs[0][0] <= began:
-                loop.call_soon(self._run)
+            elif (overdue := began - jobs[0][0]) < 0:
+                loop.call_later(_TICK_SECONDS - overdue, self._run)
             else:
-                loop.call_later(jobs[0][0] - began + _TICK_SECONDS, self._run)
+                loop.call_later(_REST_SECONDS if overdue < _BEHIND_SECONDS else 0, self._run)

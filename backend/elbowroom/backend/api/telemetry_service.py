@@ -29,12 +29,12 @@ _MOST_UNREAD = 8 * limits.MAX_DELIVERIES
 class _Outbox:
     """A stream's answers. They are written from a task of their own, so that reading never waits on a commit."""
 
-    def __init__(self, context: Context, unpaired: Later) -> None:
+    def __init__(self, context: Context, unpaired: Later, offbeat: bool) -> None:
         self.awaited = 0  # deliveries that have had no answer yet
         self.received_at = 0.0  # the stream's last message
         self.in_pairs = False
         self.held: Callable[[], None] | None = None  # takes its last message, if that still waits
-        self._context, self._unpaired = context, unpaired
+        self._context, self._unpaired, self._offbeat = context, unpaired, offbeat
         self._acknowledgements: list[Acknowledgement] = []
         self._deferred: list[int] = []
         self._writing: asyncio.Task[None] | None = None
@@ -78,10 +78,13 @@ class _Outbox:
         self.awaited -= 1
         if self._answered and not self.awaited and not self._answered.done():
             self._answered.set_result(None)
-        if self.in_pairs and len(self._acknowledgements) == 1 and not self._deferred:
-            self._unpaired.add(self._flush)
-        else:
+        if not self.in_pairs or len(self._acknowledgements) != 1 or self._deferred:
             self._flush()
+        elif self._offbeat:  # or streams that began together would all be answered in the same interval
+            self._offbeat = False
+            self._flush()
+        else:
+            self._unpaired.add(self._flush)
 
     def _flush(self) -> None:
         if (self._acknowledgements or self._deferred) and self._writing is None and not self._closed:
@@ -117,7 +120,7 @@ class TelemetryService(telemetry_pb2_grpc.TelemetryServiceServicer):
             message = f"the backend holds its limit of {limits.MAX_STREAMS} streams; add a replica"
             await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
         self._streams += 1
-        outbox = _Outbox(context, self._unpaired)
+        outbox = _Outbox(context, self._unpaired, offbeat=self._streams % 2 == 0)
         try:
             await self._read(context, agent, outbox)
             await outbox.finish()

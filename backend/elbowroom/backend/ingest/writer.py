@@ -29,8 +29,10 @@ _GATHER_SECONDS = 0.05
 _BUSY_ROWS, _BUSY_GATHER_SECONDS = 200, 0.25  # a large fleet is committed less often, which costs less a sample
 _RETRY_SECONDS = 1.0
 _PATIENCE_SECONDS = 2.0
-_RELEASED_AT_ONCE = 16  # each acknowledgement wakes a stream, and the extender must get a turn between them
-_MOST_TURNS = 24  # under overload every turn is long, and acknowledgements must not fall ever further behind
+_BUSY_BATCH = 16  # samples
+# Streams. Without a rest between them, their writes would all complete in one long turn of the event loop.
+_RELEASED_AT_ONCE, _REST_SECONDS = 16, 0.01
+_MOST_TURNS = 48  # under overload every turn is long, and acknowledgements must not fall ever further behind
 
 
 class Pending(msgspec.Struct, gc=False):
@@ -103,10 +105,10 @@ class Writer:
                 if self._rows < _BATCH_ROWS:
                     await asyncio.sleep(_BUSY_GATHER_SECONDS if busy else _GATHER_SECONDS)
                 self._batch = self._batch or self._take()
-                busy = len(self._batch) > _RELEASED_AT_ONCE
+                busy = len(self._batch) > _BUSY_BATCH
                 if await self._try_commit():
                     # Acknowledged while the next batch is being written.
-                    releases.create_task(_release([pending.committed for pending in self._batch]))
+                    releases.create_task(_release(self._batch))
                     self._rows -= sum(pending.rows for pending in self._batch)
                     self._batch = []
                     self._announce()
@@ -149,12 +151,13 @@ class Writer:
         self._progress.clear()
 
 
-async def _release(callbacks: list[Callable[[], None]]) -> None:
-    at_once = max(_RELEASED_AT_ONCE, len(callbacks) // _MOST_TURNS)
-    for count, committed in enumerate(callbacks, 1):
-        committed()
+async def _release(batch: list[Pending]) -> None:
+    turns = min(_MOST_TURNS, 1 + len({pending.system for pending in batch}) // _RELEASED_AT_ONCE)
+    at_once = 1 + len(batch) // turns
+    for count, pending in enumerate(batch, 1):
+        pending.committed()
         if count % at_once == 0:
-            await asyncio.sleep(0)
+            await asyncio.sleep(_REST_SECONDS)
 
 
 def _store(connection: Connection, batch: list[Pending], ids: dict[System, int], writer: int, now: float) -> bool:

@@ -3,6 +3,7 @@
 This goes round SQLAlchemy's work on each row, which would be most of the cost of storing a sample.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ Rows = Sequence[tuple[Any, ...]]
 MAX_INTEGER = 2**63 - 1
 
 _PLAIN_ROWS = 2000  # a statement, to keep the GIL for under a millisecond at a time
+_BLOB_BYTES = 2**18  # a statement, likewise
 _SQLITE_ROWS = 64  # sqlite3 gives the GIL up at each statement, and then waits to get it back
 _JSON_TO_SQL = bytes.maketrans(b'[]"', b"()'")
 
@@ -36,32 +38,49 @@ def insert_new(connection: Connection, table: Table, rows: Rows) -> None:
 
 
 def insert_new_plain(connection: Connection, table: Table, rows: Rows) -> None:
-    """`insert_new`, many times faster, for rows whose text is known to be harmless: NOTHING IS ESCAPED.
-
-    A JSON array of arrays is a VALUES list but for its brackets, and has null for NaN.
-    """
+    """`insert_new`, many times faster, for rows whose text is known to be harmless: NOTHING IS ESCAPED."""
     if connection.dialect.name != "mysql":
         insert_new(connection, table, rows)
         return
     for chunk in chunks(rows, _PLAIN_ROWS):
-        values = msgspec.json.encode(chunk).translate(_JSON_TO_SQL)[1:-1].decode()
-        connection.exec_driver_sql(f"INSERT IGNORE INTO {_heading(table)} VALUES {values}")
+        connection.exec_driver_sql(f"INSERT IGNORE INTO {_heading(table)} VALUES {_plain(chunk)}")
 
 
 def upsert(connection: Connection, table: Table, rows: Rows, unless_older: str | None = None) -> None:
     """Replaces rows by key. `unless_older` names the table's last column, which then never goes back."""
+    _execute(connection, "INSERT", table, rows, _replacing(connection.dialect.name, table, unless_older))
+
+
+def upsert_plain(connection: Connection, table: Table, rows: Rows, unless_older: str | None = None) -> None:
+    """`upsert` for rows with harmless text, which is NOT ESCAPED, and any bytes in their last column but one."""
+    if connection.dialect.name != "mysql":
+        upsert(connection, table, rows, unless_older)
+        return
+    tail = _replacing("mysql", table, unless_older)
+    largest = max((len(row[-2]) for row in rows), default=0)
+    for chunk in chunks(rows, min(_PLAIN_ROWS, 1 + _BLOB_BYTES // (1 + largest))):
+        values = _plain([(*head, msgspec.Raw(f"X'{blob.hex()}'"), last) for *head, blob, last in chunk])
+        connection.exec_driver_sql(f"INSERT INTO {_heading(table)} VALUES {values} {tail}")
+
+
+def _plain(rows: Rows) -> str:
+    """A JSON array of arrays is a VALUES list but for its brackets, and has null for NaN."""
+    return msgspec.json.encode(rows).translate(_JSON_TO_SQL)[1:-1].decode()
+
+
+@functools.cache
+def _replacing(dialect: str, table: Table, unless_older: str | None) -> str:
     names = [f"`{column.name}`" for column in table.columns if not column.primary_key]
     newer = unless_older and f"excluded.{unless_older} >= {table.name}.{unless_older}"
-    if connection.dialect.name == "mysql":
+    if dialect == "mysql":
         # Each assignment sees those before it, which is why the column that decides must come last.
         values = [f"IF({newer}, excluded.{n}, {table.name}.{n})" if newer else f"excluded.{n}" for n in names]
-        tail = "AS excluded ON DUPLICATE KEY UPDATE " + ", ".join(map("{} = {}".format, names, values))
-    else:
-        tail = "ON CONFLICT DO UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in names)
-        tail += f" WHERE {newer}" if newer else ""
-    _execute(connection, "INSERT", table, rows, tail)
+        return "AS excluded ON DUPLICATE KEY UPDATE " + ", ".join(map("{} = {}".format, names, values))
+    tail = "ON CONFLICT DO UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in names)
+    return f"{tail} WHERE {newer}" if newer else tail
 
 
+@functools.cache
 def _heading(table: Table) -> str:
     return f"{table.name} ({', '.join(f'`{column.name}`' for column in table.columns)})"
 

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, bindparam, insert, select
 
 from elbowroom.backend.store.schema import expired_samples
 
+_INSERT = insert(expired_samples)
 _OVERLAPPING = select(expired_samples.c.times).where(
     expired_samples.c.system_id == bindparam("system_id"),
     expired_samples.c.last_time >= bindparam("first"),
@@ -25,7 +26,7 @@ def add(connection: Connection, system_id: int, times: Sequence[int], observed_a
         # Samples come at a steady pace, so the differences of their differences are small numbers.
         encoded = msgspec.msgpack.encode(_differences(_differences(new)))
         row = {"first_time": new[0], "last_time": new[-1], "observed_at": observed_at, "times": encoded}
-        connection.execute(insert(expired_samples), {"system_id": system_id, **row})
+        connection.execute(_INSERT, {"system_id": system_id, **row})
     return new
 
 

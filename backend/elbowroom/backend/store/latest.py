@@ -46,8 +46,8 @@ def put(connection: Connection, rows: Sequence[Latest], writer: int) -> None:
         samples.append((*head, text_of_micros(row.time_us), dropped, row.sample, text_of_seconds(row.observed_at)))
         if row.pods is not None and row.pods_observed_at is not None:
             pods.append((*head, row.pods, text_of_seconds(row.pods_observed_at)))
-    bulk.upsert(connection, latest_samples, samples, unless_older="observed_at")
-    bulk.upsert(connection, latest_pods, pods, unless_older="observed_at")
+    bulk.upsert_plain(connection, latest_samples, samples, unless_older="observed_at")
+    bulk.upsert_plain(connection, latest_pods, pods, unless_older="observed_at")
 
 
 def changed(connection: Connection, cursor: Cursor | None, skip_writer: int | None) -> tuple[list[Latest], Cursor]:

@@ -77,10 +77,10 @@ def seal(connection: Connection, system_id: int, before: float) -> bool:
     """
     _lock(connection)
     bounds = {"system_id": system_id, "end": bucket_of(before)}
-    last = connection.scalar(_OLDEST.offset(_SAMPLES_A_CHUNK - 1).limit(1), bounds)
+    last = connection.scalar(_END_OF_CHUNK, bounds)
     if last is not None:
         bounds["end"] = bucket_of(last) + ROLLUP_SECONDS
-    rows = connection.execute(_OLDEST.add_columns(samples.c.time).limit(_MAX_SAMPLES_A_CHUNK), bounds).all()
+    rows = connection.execute(_CHUNK, bounds).all()
     if not rows:
         return False
     times = [time for _, time in rows]
@@ -90,8 +90,7 @@ def seal(connection: Connection, system_id: int, before: float) -> bool:
         for statement in _sealing(table):
             connection.execute(statement, {"system": system_id, "times": new, "buckets": buckets})
     for table in (samples, socket_samples):  # in the order that a resend locks them
-        statement = _delete(table).where(table.c.system_id == system_id, among_times(table.c.time, "times"))
-        connection.execute(statement, {"times": times})
+        connection.execute(_expiring(table), {"system": system_id, "times": times})
     return last is not None
 
 
@@ -100,6 +99,8 @@ _OLDEST = (
     .where(samples.c.system_id == bindparam("system_id"), samples.c.observed_at < bindparam("end"))
     .order_by(samples.c.observed_at)
 )
+_END_OF_CHUNK = _OLDEST.offset(_SAMPLES_A_CHUNK - 1).limit(1)
+_CHUNK = _OLDEST.add_columns(samples.c.time).limit(_MAX_SAMPLES_A_CHUNK)
 
 
 def _lock(connection: Connection) -> None:
@@ -129,6 +130,11 @@ def _sealing(table: Table) -> tuple[Delete, Insert]:
     )
     merging = _filling(_Replace(table), table, summary.rolled(table, *ours), raw, sealed=True)
     return _delete(table).where(*ours, ~table.c.sealed), merging
+
+
+@functools.cache
+def _expiring(table: Table) -> Delete:
+    return _delete(table).where(table.c.system_id == bindparam("system"), among_times(table.c.time, "times"))
 
 
 def _delete(table: Table) -> Delete:
