@@ -27,8 +27,11 @@ from elbowroom.v1.errors import ElbowroomError
 
 NEUTRAL = 50.0
 _NO_POD = Demand(0.0, 0.0, 0.0)
-_MEDIAN_SECONDS = 1.0
+# The medians last a second for each this many fresh nodes, and at least one. Those of a large fleet move slowly, and
+# the call that works them out takes several times as long as the others.
+_NODES_A_MEDIAN_SECOND = 500
 _ENOUGH_PEERS = 100  # this many fresh candidates stand for the fleet, which it would double a call's cost to score
+_HOSTS_SECONDS = 1.0
 _SMALL_FLEET = 128  # up to here one node can move a median, and they are cheap enough to follow every change
 
 
@@ -49,6 +52,7 @@ class Pipeline:
         self._settings: ScoringSettings | None = None
         self._profiles: Mapping[str, Profile] = {}
         self._typical, self._typical_at, self._typical_version = typical_of(self._table, clock()), -math.inf, 0
+        self._typical_seconds, self._hosts_checked_at = 1, -math.inf
 
     def overview(self) -> dict[str, NodeScore]:
         """Every node's score, best first, with no pod and no guessed placements."""
@@ -121,11 +125,15 @@ class Pipeline:
     def _catch_up(self, now: float) -> None:
         table = self._table
         self.placements.expire_guesses(now)
-        overdue = not 0 <= now - self._typical_at < _MEDIAN_SECONDS
-        changes = table.measurements - self._typical_version
-        if overdue or changes > (0 if len(table.rows) <= _SMALL_FLEET else len(table.rows) // 2):
+        if not 0 <= now - self._hosts_checked_at < _HOSTS_SECONDS:
             table.drop_silent_hosts(now)
+            self._hosts_checked_at = now
+        overdue = not 0 <= now - self._typical_at < self._typical_seconds
+        changes = table.measurements - self._typical_version
+        most_changes = 0 if len(table.rows) <= _SMALL_FLEET else self._typical_seconds * len(table.rows) // 2
+        if overdue or changes > most_changes:
             self._typical, self._typical_at, self._typical_version = typical_of(table, now), now, table.measurements
+            self._typical_seconds = max(1, int(table.fresh(now).sum()) // _NODES_A_MEDIAN_SECOND)
 
     def _filter(self, inputs: Inputs, name: str, profile: Profile, fit: bool) -> Verdicts:
         table, question = self._table, inputs.question

@@ -19,7 +19,8 @@ log = logging.getLogger(__name__)
 
 _PERIOD_SECONDS = 1.0
 _BATCH, _CHECKED = 250, 100  # states and offers in one round, which bounds its cost whatever the fleet's size
-_SLICE = 25
+_SLICE = 5  # between two turns of the event loop
+_REST_SECONDS = 0.001
 _OVERLAP_SECONDS = 5.0  # for a save that committed late
 _RISE_SECONDS = 60.0  # a rise is recorded no sooner after the last row, so that a restless node fills no table
 
@@ -136,7 +137,7 @@ class OfferKeeper:
                         )
                     )
             if count % _SLICE == 0:
-                await asyncio.sleep(0)
+                await asyncio.sleep(_REST_SECONDS)
         if rows:
             await self._database.run(recommendations.insert, rows, lane="upkeep")
         self._recorded |= {row.node: (row.time, row.policy, (row.cpu_millicores, row.memory_bytes)) for row in rows}

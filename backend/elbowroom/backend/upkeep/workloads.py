@@ -18,6 +18,7 @@ _PERIOD_SECONDS = 5.0
 _SAVE_EVERY_SECONDS = 300.0
 _EXPIRE_EVERY_SECONDS = 60.0
 _AT_ONCE = 100
+_SLICE = 10  # rows between two turns of the event loop
 
 
 class WorkloadKeeper:
@@ -70,6 +71,8 @@ class WorkloadKeeper:
             saved_at, observations = self._saved.get(name, (0.0, 0))
             if profile.updated_at > saved_at + unsaved_for or profile.observations >= max(2 * observations, 1):
                 rows.append(_row(name, profile))
+                if len(rows) % _SLICE == 0:
+                    await asyncio.sleep(0)
             if len(rows) == _AT_ONCE:
                 await self._store(rows)
                 rows = []
