@@ -14,7 +14,8 @@ from elbowroom.v1.identity import derive_uuid
 from tests.bench.simulated_agents import CPUS, node_name, pod_uid
 
 # With its cache, the API server would spend minutes of this machine's CPU on filling it, and no watch would expire.
-API_FLAGS = ("--watch-cache=false",)
+# A compaction of its own could end a list that is slow for want of CPU.
+API_FLAGS = ("--watch-cache=false", "--etcd-compaction-interval=0")
 
 
 def _etcd(plane, call, body):
@@ -65,15 +66,17 @@ def populate(plane, nodes, pods_a_node):
 def expire_watches(plane):
     """Compacts etcd, so that each watch, when it is next renewed, has to list anew."""
     _etcd(plane, "compaction", {"revision": [_put(plane, [("filler", "")]) for _ in range(2)][-1]})
+    # The backend's watch leaves an unbound pod out. The API server's own see it, and are spared a list of gigabytes.
+    plane.add_pod("unbound")
 
 
-def in_background(pid):
+def in_background(pid, nice):
     """These would have machines of their own, so here they yield the CPU to what is being measured."""
     autogroup = Path(f"/proc/{pid}/autogroup")
-    if autogroup.exists() and not autogroup.read_text().endswith(" 19\n"):
-        autogroup.write_text("19")  # where sessions are scheduled as groups, nice counts only within one
+    if autogroup.exists() and not autogroup.read_text().endswith(f" {nice}\n"):
+        autogroup.write_text(str(nice))  # where sessions are scheduled as groups, nice counts only within one
     for thread in os.listdir(f"/proc/{pid}/task"):
         try:
-            os.setpriority(os.PRIO_PROCESS, int(thread), 19)
+            os.setpriority(os.PRIO_PROCESS, int(thread), nice)
         except ProcessLookupError:
             continue

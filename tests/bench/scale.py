@@ -35,6 +35,7 @@ from tests.support.processes import Processes, free_port, wait_for
 
 PODS_A_NODE, CANDIDATES, CALLS_A_SECOND, SCRAPE_SECONDS = 30, 500, 50, 30
 BARE_SECONDS = 60  # the agents' counts are up to half a second old, which would tell on a short run
+NICE_FOR_SAMPLES, NICE_FOR_LISTS = 8, 19  # a list takes all the CPU that it can get, and must not starve MySQL
 LISTED = "listed {} pods"
 
 
@@ -44,7 +45,7 @@ class Agents:
         arguments = [address, nodes, PODS_A_NODE, self._status, *files]
         self.process = spawn("agents", [sys.executable, "-m", "tests.bench.simulated_agents", *arguments])
         wait_for(lambda: self.counts()["connected"] == nodes, "agents to connect", 300, ignore=FileNotFoundError)
-        large_cluster.in_background(self.process.pid)
+        large_cluster.in_background(self.process.pid, NICE_FOR_SAMPLES)
         self._nodes = nodes
         self.settle()
 
@@ -204,6 +205,8 @@ def run_backend(spawn, plane, url, nodes, seconds, flags=(), files=()):
     return result | {
         "seconds": now - began,
         "lost": counts["sent"] - rows,
+        "deferred": counts["deferred"],
+        "failed streams": counts["failed streams"],
         "early": statistics.median(waiting[:tenth]),
         "late": statistics.median(waiting[-tenth:]),
         "most": max(waiting),
@@ -226,6 +229,8 @@ def report(bare, runs, nodes):
         ("seconds measured", "seconds", ".0f", None),
         ("samples a second", "rate", ".0f", None),
         ("samples lost", "lost", "d", lambda run: run["lost"] == 0),
+        ("samples deferred and sent again, start-up included", "deferred", "d", None),
+        ("streams that had to be opened again, likewise", "failed streams", "d", None),
         ("unacknowledged, at the start", "early", ".0f", None),
         ("unacknowledged, at the end", "late", ".0f", lambda run: run["late"] <= run["early"] + nodes / INTERVAL),
         ("unacknowledged, at most", "most", "d", None),
@@ -273,8 +278,9 @@ def main():
             MysqlServer("--innodb-buffer-pool-size=2G") as mysql,
         ):
             large_cluster.populate(plane, options.nodes, PODS_A_NODE)
-            for process in (plane.etcd, plane.api, mysql.process):
-                large_cluster.in_background(process.pid)
+            large_cluster.in_background(mysql.process.pid, NICE_FOR_SAMPLES)
+            for process in (plane.etcd, plane.api):
+                large_cluster.in_background(process.pid, NICE_FOR_LISTS)
             for name in options.runs:
                 extra = secured(plane, Path(folder), options.nodes) if name == "TLS" else ()
                 runs[name] = run_backend(spawn, plane, mysql.new_database(), options.nodes, options.seconds, *extra)

@@ -6,6 +6,7 @@ They report until SIGTERM, wait for what is still unacknowledged, and keep their
 """
 
 import asyncio
+import contextlib
 import gc
 import json
 import random
@@ -74,64 +75,84 @@ def _samples(node, pods):
     return made
 
 
-async def _agent(node, nodes, pods, endpoint, metadata, counts, stop):
-    samples = _samples(node, pods)
-    due = time.monotonic() + 3 + INTERVAL * node / nodes
-    await asyncio.sleep(due - time.monotonic())
-    options, credentials = [*endpoint.options(), ("grpc.use_local_subchannel_pool", 1)], endpoint.credentials()
-    if credentials:
-        channel = grpc.aio.secure_channel(endpoint.address, credentials, options)
-    else:
-        channel = grpc.aio.insecure_channel(endpoint.address, options)
-    method = channel.stream_stream("/elbowroom.v1.TelemetryService/Report")
-    call = method(wait_for_ready=True, metadata=metadata)
+class _Agent:
+    """Like the real one, it keeps what is unacknowledged, and sends it again after a deferral or a failed stream."""
 
-    taken, backlog = {}, []  # when each unacknowledged sample was taken, and which must be sent again
+    def __init__(self, node, pods, counts):
+        self._node, self._samples, self._counts = node, _samples(node, pods), counts
+        self._taken, self._backlog = {}, []  # when each unacknowledged sample was taken, and which must go again
+        self._holding = False  # after a deferral, until the next acknowledgement
+        self._turn, self._connected = node, False
 
-    def add(request, sequence, **fields):
-        sample = request.deliveries.add(
-            sequence=sequence, age=(time.time_ns() - taken[sequence]) / 1e9, **fields
-        ).sample
-        sample.CopyFrom(samples[sequence % PODS_EVERY])
-        sample.time.FromNanoseconds(taken[sequence])
-
-    holding = False  # as a real agent does, until its next acknowledgement
-
-    async def listen():
-        nonlocal holding
-        async for data in call:
-            response = telemetry_pb2.ReportResponse.FromString(data)
-            counts["stored"] += sum(each.stored for each in response.acknowledgements)
-            counts["deferred"] += len(response.deferred)
-            backlog.extend(response.deferred)
-            holding = bool(response.deferred)
-            for each in response.acknowledgements:
-                del taken[each.sequence]
-
-    listener = asyncio.create_task(listen())
-    who, turn = source_of(node), node
-    while not stop.is_set():
-        request, taken[turn] = telemetry_pb2.ReportRequest(source=who), time.time_ns()
-        add(request, turn)
-        if backlog and not holding:
-            add(request, backlog.pop(), backlog=True)
-        await call.write(request.SerializeToString())
-        counts["sent"] += 1
-        counts["connected"] += who is not None
-        who, turn, due = None, turn + 1, max(due + INTERVAL, time.monotonic())
+    async def run(self, due, endpoint, metadata, stop):
         await asyncio.sleep(due - time.monotonic())
-    await call.done_writing()
-    await listener
+        options, credentials = [*endpoint.options(), ("grpc.use_local_subchannel_pool", 1)], endpoint.credentials()
+        if credentials:
+            channel = grpc.aio.secure_channel(endpoint.address, credentials, options)
+        else:
+            channel = grpc.aio.insecure_channel(endpoint.address, options)
+        method = channel.stream_stream("/elbowroom.v1.TelemetryService/Report")
+        while True:
+            call = method(wait_for_ready=True, metadata=metadata)
+            listener = asyncio.create_task(self._listen(call))
+            with contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
+                await self._send(call, stop)
+            await listener
+            if stop.is_set() and not self._taken:
+                return
+            self._backlog, self._holding = list(self._taken), False
+            await asyncio.sleep(random.uniform(0, 2 * INTERVAL))
+
+    async def _send(self, call, stop):
+        who, due = source_of(self._node), time.monotonic()
+        while not stop.is_set() or self._backlog:
+            request = telemetry_pb2.ReportRequest(source=who)
+            if not stop.is_set():
+                self._taken[self._turn] = time.time_ns()
+                self._add(request, self._turn)
+                self._turn += 1
+                self._counts["sent"] += 1
+            while self._backlog and (stop.is_set() or not self._holding):
+                self._add(request, self._backlog.pop(), backlog=True)
+            await call.write(request.SerializeToString())
+            who, due = None, max(due + INTERVAL, time.monotonic())
+            await asyncio.sleep(due - time.monotonic())
+        await call.done_writing()
+
+    def _add(self, request, sequence, **fields):
+        taken = self._taken[sequence]
+        sample = request.deliveries.add(sequence=sequence, age=(time.time_ns() - taken) / 1e9, **fields).sample
+        sample.CopyFrom(self._samples[sequence % PODS_EVERY])
+        sample.time.FromNanoseconds(taken)
+
+    async def _listen(self, call):
+        counts = self._counts
+        try:
+            async for data in call:
+                response = telemetry_pb2.ReportResponse.FromString(data)
+                counts["connected"] += not self._connected
+                counts["stored"] += sum(each.stored for each in response.acknowledgements)
+                counts["deferred"] += len(response.deferred)
+                self._backlog.extend(response.deferred)
+                self._holding, self._connected = bool(response.deferred), True
+                for each in response.acknowledgements:
+                    del self._taken[each.sequence]
+        except grpc.aio.AioRpcError as error:
+            if error.code() != grpc.StatusCode.UNAVAILABLE:
+                raise
+            counts["failed streams"] += 1
 
 
 async def _run(address, nodes, pods, status, ca_file=None, tokens_file=None):
     nodes, status, stop = int(nodes), Path(status), asyncio.Event()
     endpoint = Endpoint(address, ca_file=ca_file and Path(ca_file))
     tokens = Path(tokens_file).read_text().split() if tokens_file else None
-    counts = dict.fromkeys(("connected", "sent", "stored", "deferred"), 0)
+    counts = dict.fromkeys(("connected", "sent", "stored", "deferred", "failed streams"), 0)
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     headers = [(("authorization", f"Bearer {tokens[node]}"),) if tokens else () for node in range(nodes)]
-    agents = asyncio.gather(*(_agent(n, nodes, int(pods), endpoint, headers[n], counts, stop) for n in range(nodes)))
+    fleet, first = [_Agent(node, int(pods), counts) for node in range(nodes)], time.monotonic() + 1
+    starts = [first + INTERVAL * node / nodes for node in range(nodes)]
+    agents = asyncio.gather(*(each.run(starts[n], endpoint, headers[n], stop) for n, each in enumerate(fleet)))
     while not agents.done():
         await asyncio.wait([agents], timeout=0.5)
         status.with_suffix(".new").write_text(json.dumps(counts))
