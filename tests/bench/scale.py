@@ -1,7 +1,7 @@
 """One backend and MySQL under 5,000 two-socket nodes at 5 s and 150,000 pods, beside a bare gRPC server.
 
 Meanwhile the extender is asked 50 times a second, /metrics is scraped every 30 s, retention expires as many samples
-as arrive, and the watch of a real API server has to list every pod anew. A second run has TLS and node-bound tokens
+as arrive, and the watch of a real API server has to list every pod anew. Another run has TLS and node-bound tokens
 in place of that list.
 """
 
@@ -178,6 +178,8 @@ def run_backend(spawn, plane, url, nodes, seconds, flags=(), files=()):
                 waiting.append(agents.unanswered())
                 if relist and not expired and now > began + seconds / 20:
                     large_cluster.expire_watches(plane)
+                    for process in (plane.etcd, plane.api):
+                        large_cluster.in_background(process.pid, NICE_FOR_LISTS)
                     expired = True
                 if "list" not in spans and "watch of pods has expired" in backend.process.log:
                     spans["list"] = [now - 1, None]
@@ -210,7 +212,7 @@ def run_backend(spawn, plane, url, nodes, seconds, flags=(), files=()):
         "early": statistics.median(waiting[:tenth]),
         "late": statistics.median(waiting[-tenth:]),
         "most": max(waiting),
-        "expired": seeded - left,
+        "expired": (seeded - left) / ((spans["retention"][1] or now) - began),
         "p50": statistics.median(ms for _, ms in calls.result()),
         "p99": p99((began, now)),
         "p99 retention": p99(spans["retention"]),
@@ -249,7 +251,7 @@ def report(bare, runs, nodes):
             )
         ),
         ("seconds to list pods anew", "list seconds", ".0f", None),
-        ("samples expired", "expired", "d", None),
+        ("samples expired a second, while any are due", "expired", ".0f", None),
         ("cores of the load generator", "load", ".2f", None),
         ("cores that the hypervisor withheld", "stolen", ".2f", None),
     ]
@@ -278,10 +280,9 @@ def main():
             MysqlServer("--innodb-buffer-pool-size=2G") as mysql,
         ):
             large_cluster.populate(plane, options.nodes, PODS_A_NODE)
-            large_cluster.in_background(mysql.process.pid, NICE_FOR_SAMPLES)
-            for process in (plane.etcd, plane.api):
-                large_cluster.in_background(process.pid, NICE_FOR_LISTS)
-            for name in options.runs:
+            for process in (plane.etcd, plane.api, mysql.process):
+                large_cluster.in_background(process.pid, NICE_FOR_SAMPLES)
+            for name in sorted(options.runs):  # TLS first: its tokens are reviewed by an API server that is not starved
                 extra = secured(plane, Path(folder), options.nodes) if name == "TLS" else ()
                 runs[name] = run_backend(spawn, plane, mysql.new_database(), options.nodes, options.seconds, *extra)
                 print(name, runs[name], "bare", bare, file=sys.stderr)

@@ -138,7 +138,8 @@ class _Agent:
                 for each in response.acknowledgements:
                     del self._taken[each.sequence]
         except grpc.aio.AioRpcError as error:
-            if error.code() != grpc.StatusCode.UNAVAILABLE:
+            # grpc.aio says INTERNAL when a write meets the end of its stream.
+            if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.INTERNAL):
                 raise
             counts["failed streams"] += 1
 
