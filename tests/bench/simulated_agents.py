@@ -138,9 +138,7 @@ class _Agent:
                 for each in response.acknowledgements:
                     del self._taken[each.sequence]
         except grpc.aio.AioRpcError as error:
-            # grpc.aio says INTERNAL when a write meets the end of its stream.
-            if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.INTERNAL):
-                raise
+            print(error.code().name, error.details(), flush=True)
             counts["failed streams"] += 1
 
 
