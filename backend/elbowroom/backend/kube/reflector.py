@@ -188,7 +188,7 @@ class Reflector(Generic[T]):
 
     def _request(self, metadata_kind: str, parameters: Mapping[str, Any]) -> httpx2.Request:
         accept = _METADATA_ONLY.format(metadata_kind) if self._kind.type is Object else "application/json"
-        # The server sends a page in chunks of a few kilobytes, each of which costs httpx more than unpacking it does.
+        # A plain page comes in hundreds of chunks of a few kilobytes, each with a cost of its own.
         headers = {"Accept": accept, "Accept-Encoding": "identity" if "watch" in parameters else "gzip"}
         timeout = httpx2.Timeout(10, read=_WATCH_SECONDS + 10)
         parameters = {**self._kind.parameters, **parameters}
