@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from elbowroom.backend.pod_readings import Floats
+
 Symptom = Literal["ipc", "cpu_stall", "memory_stall"]
 
 HIGH_STALL = 0.2
