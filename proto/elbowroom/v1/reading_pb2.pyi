@@ -303,6 +303,46 @@ class PodReading(_message.Message):
 Global___PodReading: _TypeAlias = PodReading  # noqa: Y015
 
 @_typing.final
+class PodColumns(_message.Message):
+    """The same as a list of PodReading, in a form that is several times cheaper to read."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UIDS_FIELD_NUMBER: _builtins.int
+    SIGNALS_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    MEMORY_TRAFFIC_SOURCES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def uids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def signals(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of PodReading's numbers that `values` holds. A receiver passes over those that it does not know."""
+
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The first signal of every pod, then the second, and so on. NaN stands for "not measured"."""
+
+    @_builtins.property
+    def memory_traffic_sources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """One for each pod, or none at all. An empty one is absent."""
+
+    def __init__(
+        self,
+        *,
+        uids: _abc.Iterable[_builtins.str] | None = ...,
+        signals: _abc.Iterable[_builtins.str] | None = ...,
+        values: _abc.Iterable[_builtins.float] | None = ...,
+        memory_traffic_sources: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["memory_traffic_sources", b"memory_traffic_sources", "signals", b"signals", "uids", b"uids", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PodColumns: _TypeAlias = PodColumns  # noqa: Y015
+
+@_typing.final
 class PodReadings(_message.Message):
     """One look at all the pods of a machine."""
 
@@ -311,22 +351,30 @@ class PodReadings(_message.Message):
     DURATION_FIELD_NUMBER: _builtins.int
     READINGS_FIELD_NUMBER: _builtins.int
     UNKNOWN_REASON_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
     duration: _builtins.float
     """Seconds since the last look."""
     unknown_reason: _builtins.str
     """Why the pods could not be read. When this is set, an empty list does not mean that there are none."""
     @_builtins.property
     def readings(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodReading]: ...
+    @_builtins.property
+    def columns(self) -> Global___PodColumns:
+        """Takes the place of `readings` and `unknown_reason`. Send it only on a stream whose backend has answered with
+        `accepts_pod_columns`, because an older backend would see no pods.
+        """
+
     def __init__(
         self,
         *,
         duration: _builtins.float = ...,
         readings: _abc.Iterable[Global___PodReading] | None = ...,
         unknown_reason: _builtins.str = ...,
+        columns: Global___PodColumns | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "readings", b"readings", "unknown_reason", b"unknown_reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "duration", b"duration", "readings", b"readings", "unknown_reason", b"unknown_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -95,6 +95,9 @@ class ReportResponse(_message.Message):
 
     ACKNOWLEDGEMENTS_FIELD_NUMBER: _builtins.int
     DEFERRED_FIELD_NUMBER: _builtins.int
+    ACCEPTS_POD_COLUMNS_FIELD_NUMBER: _builtins.int
+    accepts_pod_columns: _builtins.bool
+    """From now on, this stream may carry pods in `PodReadings.columns`."""
     @_builtins.property
     def acknowledgements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Acknowledgement]: ...
     @_builtins.property
@@ -109,10 +112,11 @@ class ReportResponse(_message.Message):
         *,
         acknowledgements: _abc.Iterable[Global___Acknowledgement] | None = ...,
         deferred: _abc.Iterable[_builtins.int] | None = ...,
+        accepts_pod_columns: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledgements", b"acknowledgements", "deferred", b"deferred"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepts_pod_columns", b"accepts_pod_columns", "acknowledgements", b"acknowledgements", "deferred", b"deferred"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from elbowroom.agent.delivery.records import Record
 from elbowroom.agent.delivery.spool import Spool
-from elbowroom.v1 import source_pb2, telemetry_pb2
+from elbowroom.v1 import pod_columns, source_pb2, telemetry_pb2
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +25,7 @@ class Outbox:
         self._last_present = 0
         self._holding = False
         self._last_reason = ""
+        self._packs_pods = False  # the spool holds rows, which every backend reads
 
     @property
     def is_settled(self) -> bool:
@@ -42,6 +43,7 @@ class Outbox:
 
     def receive(self, response: telemetry_pb2.ReportResponse) -> None:
         done, latest = [], None
+        self._packs_pods |= response.accepts_pod_columns
         for acknowledgement in response.acknowledgements:
             if (sent_at := self._release(acknowledgement.sequence)) is None:
                 continue
@@ -70,9 +72,10 @@ class Outbox:
             request.source.CopyFrom(source)
         for record in records:
             age = max(now - record.taken_at, 0.0) if record.boot == self._boot else None
-            request.deliveries.add(sequence=record.sequence, age=age, backlog=backlog).sample.MergeFromString(
-                record.sample
-            )
+            sample = request.deliveries.add(sequence=record.sequence, age=age, backlog=backlog).sample
+            sample.MergeFromString(record.sample)
+            if self._packs_pods:
+                pod_columns.pack(sample.pods)
             self._sent[record.sequence] = now
         while len(self._sent) > _MOST_UNANSWERED:  # they stay in the spool, and go again once the backend answers
             self._release(next(iter(self._sent)))

@@ -5,13 +5,13 @@ from typing import Any, cast, get_args
 
 import numpy as np
 
-from elbowroom.backend.ingest.pod_columns import pod_columns
-from elbowroom.backend.pod_readings import NO_PODS, POD_SIGNALS, PodReadings, PodTable
+from elbowroom.backend.pod_readings import NO_PODS, POD_ROWS, POD_SIGNALS, PodReadings, PodTable
 from elbowroom.backend.readings import SIGNALS, Reading, Sample, completed
 from elbowroom.backend.sources import Capability, Claim, Origin, Source, Topology
 from elbowroom.backend.units import TrafficSource
 from elbowroom.v1 import limits, reading_pb2, source_pb2, telemetry_pb2
 from elbowroom.v1.identity import derive_uuid, is_node_name, normalize_uuid
+from elbowroom.v1.pod_columns import columns_of
 
 _MOST_CAPABILITIES = 64
 _LONGEST_POD_UID = 64
@@ -110,19 +110,33 @@ def decode_sample(message: reading_pb2.Sample, observed_at: float, dropped: list
 
 
 def decode_pods(message: reading_pb2.PodReadings, dropped: list[str]) -> PodReadings:
-    if len(message.readings) > limits.MAX_PODS:
-        dropped.append("pods")
-        return PodReadings(1.0, NO_PODS, f"{len(message.readings)} pods is over the limit of {limits.MAX_PODS}")
-    if message.unknown_reason:
+    packed = message.HasField("columns")
+    count = len(message.columns.uids if packed else message.readings)
+    if count > limits.MAX_PODS:
+        problem = f"{count} pods is over the limit of {limits.MAX_PODS}"
+    elif message.unknown_reason and not packed:
         return PodReadings(1.0, NO_PODS, _text(message.unknown_reason))
-    if not 0 < message.duration <= limits.MAX_DURATION_SECONDS:
-        dropped.append("pods")
-        return PodReadings(1.0, NO_PODS, f"the pods were reported with the duration {message.duration}")
-    return PodReadings(message.duration, _pod_table(message, dropped))
+    elif not 0 < message.duration <= limits.MAX_DURATION_SECONDS:
+        problem = f"the pods were reported with the duration {message.duration}"
+    elif not _is_rectangular(columns := message.columns if packed else columns_of(message.readings)):
+        problem = "the pods were reported in columns of different lengths"
+    else:
+        return PodReadings(message.duration, _pod_table(columns, dropped))
+    dropped.append("pods")
+    return PodReadings(1.0, NO_PODS, problem)
 
 
-def _pod_table(message: reading_pb2.PodReadings, dropped: list[str]) -> PodTable:
-    uids, numbers, texts = pod_columns(message)
+def _is_rectangular(columns: reading_pb2.PodColumns) -> bool:
+    count = len(columns.uids)
+    return len(columns.values) == count * len(columns.signals) and len(columns.memory_traffic_sources) in (0, count)
+
+
+def _pod_table(columns: reading_pb2.PodColumns, dropped: list[str]) -> PodTable:
+    uids, texts = columns.uids[:], columns.memory_traffic_sources
+    numbers = np.full((len(POD_ROWS), len(uids)), np.nan)
+    sent = np.array(columns.values[:]).reshape(len(columns.signals), len(uids))
+    for signal, place in {signal: place for place, signal in enumerate(columns.signals) if signal in POD_ROWS}.items():
+        numbers[POD_ROWS[signal]] = sent[place]
     impossible = (numbers < 0) | (numbers > _POD_MAXIMA)
     if np.count_nonzero(impossible):
         dropped += [_POD_NAMES[row] for row in impossible.nonzero()[0]]
