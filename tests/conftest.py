@@ -2,8 +2,8 @@ from hypothesis import settings
 
 pytest_plugins = [
     "tests.support.processes",
-    "tests.support.backend",
     "tests.support.mysql",
+    "tests.support.backend",
     "tests.support.kubernetes",
 ]
 

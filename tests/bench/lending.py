@@ -10,13 +10,10 @@ import msgspec
 from prometheus_client import CollectorRegistry
 
 from elbowroom.backend.fleet.cluster import ClusterNode, ClusterPod, Resources
-from elbowroom.backend.fleet.neighbours import Neighbours
 from elbowroom.backend.kube.controller.loop import Controller
 from elbowroom.backend.oversubscription.backtest import Backtest, History
-from elbowroom.backend.oversubscription.settings import ControllerSettings, PolicySettings
+from elbowroom.backend.oversubscription.settings import PolicySettings
 from elbowroom.backend.readings import Reading, Sample
-from elbowroom.backend.scoring.pipeline import Pipeline
-from elbowroom.backend.scoring.settings import ScoringSettings
 from elbowroom.backend.traces.reader import read_traces
 from tests.support.lending import CPU, OPTED_IN, Lending
 from tests.support.processes import cli_json
@@ -78,10 +75,10 @@ def large_fleet():
     rig = Lending(watched=True)
     for number in range(NODES):
         name, pods = f"node-{number}", {}
-        rig.cluster.put_node(ClusterNode(name, name, labels=OPTED_IN))
+        rig.fleet.put_node(ClusterNode(name, name, labels=OPTED_IN))
         for each in range(PODS):
             requests = Resources(extended=((CPU, 100),)) if each < 5 else Resources(100)
-            rig.cluster.put_pod(ClusterPod(f"{name}-{each}", node=name, requests=requests, started_at=1.0))
+            rig.fleet.put_pod(ClusterPod(f"{name}-{each}", node=name, requests=requests, started_at=1.0))
             pods[f"{name}-{each}"] = {"cpu_used": 0.1, "memory_used": 2**28, "cpu_pressure": each / 1000}
         rig.load(name, pods=pods)
     rig.cluster.synced = True
@@ -101,29 +98,26 @@ async def cpu_and_longest_turn(work):
 async def cost():
     """A steady fleet needs no call, so a dry run with no API server does the same work as the real thing."""
     rig = large_fleet()
-    scoring, switches = ScoringSettings(), ControllerSettings("dry-run", "dry-run", "dry-run")
-    pipeline = Pipeline(rig.fleet, rig.workloads, rig.placements, lambda: scoring, rig.clock)
-    parts = rig.fleet, rig.lender, pipeline, Neighbours(rig.fleet, rig.workloads, rig.clock)
-    controller = Controller(None, *parts, None, lambda: switches, rig.leadership, CollectorRegistry(), rig.clock)
+    rig.set(controller=dict.fromkeys(("publish", "evict", "steer"), "dry-run"))
+    controller = Controller(None, rig.pipeline, None, rig.leadership, CollectorRegistry())
     rig.run(300, interval=300)
     gc.disable()  # the backend keeps full collections away, too
     for _ in range(NODES // 200 + 2):
         await controller.act()
     rig.run(5)
-    pipeline.rank()  # a scheduler's calls would have caught it up
+    period = rig.fleet.settings.controller.period
     seconds, longest = await cpu_and_longest_turn(controller.act())
 
-    (listener,) = (each for each in rig.fleet.sample_listeners if getattr(each, "__self__", None) is rig.lender)
     later = [(s, msgspec.structs.replace(s.sample, observed_at=rig.now + 5)) for s in rig.fleet.nodes.values()]
     for system, _ in later[::3]:  # every third sample brings pod readings
         system.pods_observed_at += 5
     began = time.thread_time()
     for system, sample in later:
-        listener(system, sample)
+        rig.lender.observe(system, sample)
     each_sample = (time.thread_time() - began) / NODES
     print(f"\n| {NODES} opted-in nodes, {NODES * PODS} pods | CPU | share of a core |\n|---|---|---|")
     print(f"| following a sample | {each_sample * 1e6:.1f} us | {each_sample * NODES / 5:.1%} |")
-    print(f"| a round of all three actions | {seconds * 1e3:.0f} ms | {seconds / switches.period:.1%} |")
+    print(f"| a round of all three actions | {seconds * 1e3:.0f} ms | {seconds / period:.1%} |")
     print(f"| its longest hold on the event loop | {longest * 1e3:.1f} ms | |")
 
 

@@ -27,10 +27,11 @@ def follow_a_change(backend, senders):
     wait_for(lambda: (score(backend, name) - before) * (-1 if rising else 1) > 0.2, "the score to follow the load")
 
 
-def test_through_each_kind_of_outage_scores_stay_fresh_and_nothing_is_acknowledged(own_mysql, start_backend):
+def test_through_each_kind_of_outage_scores_stay_fresh_and_nothing_is_acknowledged(own_mysql, start_backend, shape):
     server = own_mysql
     with Forwarder(lambda: server.port) as link:
-        backend = start_backend(database=server.url.replace(f":{server.port}/", f":{link.port}/") + IMPATIENT)
+        url = server.url.replace(f":{server.port}/", f":{link.port}/") + IMPATIENT
+        backend = start_backend(database=url, shape=shape)
         with Senders([backend], ["a", "b", "c"]) as senders:
             for begin, end, cause in [
                 (
@@ -42,11 +43,11 @@ def test_through_each_kind_of_outage_scores_stay_fresh_and_nothing_is_acknowledg
                 (server.kill, server.start, "check that MySQL is running"),
             ]:
                 senders.wait_for_acknowledgements()
-                logged = len(backend.process.log)
+                logged = len(backend.ingest.process.log)
                 begin()
                 senders.wait_for_sending(1)
                 first = len(senders.sent)
-                wait_for(lambda: cause in backend.process.log[logged:], f"the log to say '{cause}'")  # noqa: B023
+                wait_for(lambda: cause in backend.ingest.process.log[logged:], f"the log to say '{cause}'")  # noqa: B023
                 follow_a_change(backend, senders)
                 assert senders.sent[first:]
                 assert senders.acknowledged.isdisjoint(senders.sent[first:])
@@ -94,10 +95,10 @@ def test_a_backend_starts_without_mysql_holds_only_so_much_and_stops_while_it_ha
     assert "Traceback" not in backend.process.log
 
 
-def test_after_the_database_is_replaced_by_an_empty_one_no_node_writes_as_another(shared_mysql, start_backend):
+def test_after_the_database_is_replaced_by_an_empty_one_no_node_writes_as_another(shared_mysql, start_backend, shape):
     url = shared_mysql.new_database()
     name = url.rpartition("/")[2]
-    backend = start_backend(database=url)
+    backend = start_backend(database=url, shape=shape)
     for node in "ab":
         backend.report(node, delivery())
     backend.process.freeze()  # so that it sees no outage, as when a name is moved to another server

@@ -1,7 +1,7 @@
 """The backend as a process, with a real API server, scheduler and disruption controller."""
 
 from elbowroom.backend import names
-from tests.support.backend import Reporter
+from tests.support.backend import Reporter, Roles
 from tests.support.lending import CPU, GIB, MEMORY, OPTED_IN, advertised, evicted, taints
 from tests.support.mysql import sql
 from tests.support.processes import wait_for
@@ -15,7 +15,9 @@ def is_unschedulable(kube, name):
     return any(each.get("reason") == "Unschedulable" for each in kube.pod(name)["status"].get("conditions", []))
 
 
-def test_a_borrower_waits_for_an_offer_binds_and_is_evicted_under_pressure_within_its_budget(kube, start_backend):
+def test_a_borrower_waits_for_an_offer_binds_and_is_evicted_under_pressure_within_its_budget(
+    kube, start_backend, shape, mysql_url
+):
     kube.add_node("a", labels=OPTED_IN)
     kube.start_scheduler()
     kube.start_controllers("disruption")
@@ -28,7 +30,13 @@ def test_a_borrower_waits_for_an_offer_binds_and_is_evicted_under_pressure_withi
         return LONG | {"memory_used": total * GIB, "pods": pods}
 
     settings = {"oversubscription": QUICK | {"policy": "koordinator"}, "controller": PACE | {"publish": "dry-run"}}
-    backend = start_backend("--kubeconfig", kube.backend_kubeconfig, settings=settings)
+    backend = start_backend(
+        "--kubeconfig",
+        kube.backend_kubeconfig,
+        settings=settings,
+        shape=shape,
+        database=mysql_url if shape is Roles else None,
+    )
     with Reporter(backend, {"a": using(10, service=8)}, interval=0.2) as reporter:
         wait_for(lambda: sql(backend.database, "SELECT 1 FROM actions WHERE dry_run"), "the dry run's record")
         wait_for(lambda: is_unschedulable(kube, "free"), "the scheduler to find no node")

@@ -1,6 +1,5 @@
 """The stated limits, from outside a real backend: at the limit all is taken, and past it the refusal names it."""
 
-import queue
 import sys
 import threading
 
@@ -9,7 +8,6 @@ import pytest
 
 from elbowroom.v1 import limits, telemetry_pb2, telemetry_pb2_grpc
 from tests.support.backend import Backend, delivery, source
-from tests.support.mysql import sql
 from tests.support.processes import ELBOWROOM, Processes, wait_for
 
 # Reaching the two largest limits would take minutes, so this backend is started with smaller ones.
@@ -21,16 +19,8 @@ LAUNCH = (
 
 
 class SmallerLimits(Processes):
-    launch = LAUNCH
-
     def __call__(self, name, command):
-        return super().__call__(name, [sys.executable, "-c", self.launch, *command[len(ELBOWROOM) :]])
-
-
-def large_fleet(folder, pair_seconds):
-    spawn, service = SmallerLimits(folder), "from elbowroom.backend.api import telemetry_service as t"
-    spawn.launch = f"{service}; t._LARGE_FLEET, t._PAIR_SECONDS = 0, {pair_seconds}; {LAUNCH}"
-    return spawn
+        return super().__call__(name, [sys.executable, "-c", LAUNCH, *command[len(ELBOWROOM) :]])
 
 
 @pytest.fixture(scope="module")
@@ -101,30 +91,3 @@ def test_past_the_limit_on_streams_reports_are_refused_and_scores_still_served(s
     finally:
         done.set()
     wait_for(lambda: small.report("known", delivery()), ignore=grpc.RpcError)
-
-
-def test_a_large_fleets_acknowledgement_waits_for_the_next(tmp_path):
-    with large_fleet(tmp_path, pair_seconds=3600) as spawn:
-        backend, outgoing = Backend(spawn).start(), queue.SimpleQueue()
-        answers = stream(backend, iter(outgoing.get, None))
-        outgoing.put(telemetry_pb2.ReportRequest(source=source("a"), deliveries=[delivery(age=5)]))
-        wait_for(lambda: sql(backend.database, "SELECT 1 FROM samples"), "the first sample to be stored")
-        outgoing.put(telemetry_pb2.ReportRequest(deliveries=[delivery()]))
-        first = next(answers)
-        outgoing.put(None)
-        assert [each.stored for each in first.acknowledgements] == [True, True]
-        assert list(answers) == []
-        backend.channel.close()
-
-
-def test_a_large_fleets_lone_sample_is_acknowledged_all_the_same(tmp_path):
-    with large_fleet(tmp_path, pair_seconds=2) as spawn:
-        backend, outgoing = Backend(spawn).start(), queue.SimpleQueue()
-        answers = stream(backend, iter(outgoing.get, None))
-        for sent in ([delivery(age=9), delivery(age=6)], [delivery(age=3)]):
-            outgoing.put(telemetry_pb2.ReportRequest(source=source("a"), deliveries=sent))
-            assert [each.stored for each in next(answers).acknowledgements] == [True] * len(sent)
-        outgoing.put(telemetry_pb2.ReportRequest(deliveries=[delivery()]))
-        outgoing.put(None)
-        assert [len(answer.acknowledgements) for answer in answers] == [1]
-        backend.channel.close()

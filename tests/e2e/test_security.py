@@ -25,7 +25,7 @@ def open_stream(backend, token, who, hold):
         yield telemetry_pb2.ReportRequest(source=who, deliveries=[delivery()])
         hold()
 
-    stub = telemetry_pb2_grpc.TelemetryServiceStub(backend.channel)
+    stub = telemetry_pb2_grpc.TelemetryServiceStub(backend.ingest.channel)
     return stub.Report(requests(), metadata=as_bearer(token), timeout=120, wait_for_ready=True)
 
 
@@ -45,7 +45,9 @@ def projected_token(kube, node):
     return kube.token_for("security", "agent", audiences=["elbowroom"], boundObjectRef=pod)
 
 
-def test_a_nodes_token_speaks_for_that_node_alone_even_if_it_reports_first(kube, start_backend):
+def test_a_nodes_token_speaks_for_that_node_alone_even_if_it_reports_first(
+    kube, start_backend, shape, mysql_url, tmp_path
+):
     uuids = {name: derive_uuid("test", name) for name in ("thief", "victim")}
     uuids |= dict.fromkeys(("clone-1", "clone-2"), derive_uuid("template"))
     for name, uuid in uuids.items():
@@ -53,7 +55,8 @@ def test_a_nodes_token_speaks_for_that_node_alone_even_if_it_reports_first(kube,
         kube.patch(f"/api/v1/nodes/{name}/status", {"status": {"nodeInfo": {"systemUUID": uuid.upper()}}})
     tokens = {name: projected_token(kube, name) for name in uuids}
     flags = ["--kubeconfig", kube.backend_kubeconfig, "--agent-service-account", "security/agent"]
-    backend = start_backend(*flags, "--log-level", "debug")
+    flags += ["--link-token-file", replace(tmp_path / "link", secrets.token_hex(16))]
+    backend = start_backend(*flags, "--log-level", "debug", shape=shape, database=mysql_url)
 
     wait_for(lambda: len(backend.json("scores")) == len(uuids), "the watch")
     assert attempt(backend, None, source("thief")) == "UNAUTHENTICATED"
@@ -62,11 +65,12 @@ def test_a_nodes_token_speaks_for_that_node_alone_even_if_it_reports_first(kube,
     for name, uuid in uuids.items():
         assert attempt(backend, tokens[name], source(name, uuid)) == "stored"
 
-    stub = telemetry_pb2_grpc.TelemetryServiceStub(backend.channel)
+    stub = telemetry_pb2_grpc.TelemetryServiceStub(backend.ingest.channel)
     turncoat = [telemetry_pb2.ReportRequest(source=source(name), deliveries=[delivery()]) for name in tokens][:2]
     with pytest.raises(grpc.RpcError, match="cannot report as victim"):
         list(stub.Report(iter(turncoat), metadata=as_bearer(tokens["thief"]), timeout=60))
 
+    wait_for(lambda: all(row["state"] == "fresh" for row in backend.json("scores")), "the core to have them all")
     given = {row["node"]: row["system_uuid"] for row in backend.json("scores")}
     assert given.pop("clone-2") not in uuids.values()
     assert given == {name: uuids[name] for name in ("thief", "victim", "clone-1")}

@@ -1,4 +1,4 @@
-"""A real backend process, and made-up nodes that report to it over gRPC."""
+"""A real backend, as one process or with its roles apart, driven through its ports by made-up nodes."""
 
 import threading
 import time
@@ -9,7 +9,10 @@ import pytest
 import yaml
 
 from elbowroom.v1 import reading_pb2, source_pb2, telemetry_pb2, telemetry_pb2_grpc
+from elbowroom.v1.fleet_pb2 import ListNodesRequest
+from elbowroom.v1.fleet_pb2_grpc import FleetServiceStub
 from elbowroom.v1.identity import derive_uuid
+from tests.support.mysql import sql
 from tests.support.processes import ELBOWROOM, cli_json, free_port, run_cli, wait_for
 
 GIB = 2**30
@@ -47,18 +50,25 @@ class Backend:
         self.settings_path = stem.with_suffix(".yaml")
         self.write_settings(settings or {})
         self.channel = grpc.insecure_channel(self.address, [("grpc.max_reconnect_backoff_ms", 200)])
+        self.ingest = self  # what agents report to
 
     def write_settings(self, settings):
         draft = self.settings_path.with_suffix(".new")
         draft.write_text(settings if isinstance(settings, str) else yaml.safe_dump(settings))
         draft.replace(self.settings_path)
 
-    def start(self):
+    def start(self, wait=True):
         options = ["--grpc", self.address, "--http", self.http_address, "--database", self.database]
         command = [*ELBOWROOM, "backend", *options, "--config", self.settings_path, *self.arguments]
         self.process = self.spawn("backend", command)
+        return self.wait_until_ready() if wait else self
+
+    def wait_until_ready(self):
         wait_for(lambda: self.process.assert_running() or "backend ready" in self.process.log, "the backend")
         return self
+
+    def close(self):
+        self.channel.close()
 
     def get(self, path):
         with urllib.request.urlopen(self.url + path, timeout=30) as response:
@@ -84,9 +94,70 @@ class Backend:
             telemetry_pb2.ReportRequest(source=who, deliveries=deliveries[start : start + 500])
             for start in range(0, len(deliveries), 500)
         ]
-        stub = telemetry_pb2_grpc.TelemetryServiceStub(self.channel)
+        stub = telemetry_pb2_grpc.TelemetryServiceStub(self.ingest.channel)
         responses = stub.Report(iter(requests), timeout=timeout, wait_for_ready=True)
         return sorted((ack for response in responses for ack in response.acknowledgements), key=lambda a: a.sequence)
+
+
+class Together:
+    """Several processes, handled as one."""
+
+    def __init__(self, backends):
+        self._backends = backends
+
+    @property
+    def log(self):
+        return "".join(each.process.log for each in self._backends)
+
+    def __getattr__(self, name):
+        return lambda *arguments: max(getattr(each.process, name)(*arguments) or 0 for each in self._backends)
+
+
+class Roles(Backend):
+    """A core, ingest processes and a maintenance process, with the interface of one backend, which is the core's.
+
+    `link` holds further flags for the ingest processes, and the other arguments go to every role.
+    """
+
+    def __init__(self, spawn, *arguments, ingests=1, link=(), **options):
+        self.core = core = Backend(spawn, "--role", "core", *arguments, **options)
+        vars(self).update(vars(core))
+        options["database"], link = core.database, ("--core", core.address, *link)
+        self.ingests = [Backend(spawn, "--role", "ingest", *link, *arguments, **options) for _ in range(ingests)]
+        self.maintenance = Backend(spawn, "--role", "maintenance", *arguments, **options)
+        self.members = [core, *self.ingests, self.maintenance]
+        self.ingest, self.process = self.ingests[0], Together(self.members)
+        for member in self.members:
+            member.settings_path = core.settings_path
+
+    def start(self):
+        for member in self.members:
+            member.start(wait=False)
+        for member in self.members:
+            member.wait_until_ready()
+        wait_for(lambda: all(each.metric("elbowroom_core_links") for each in self.ingests), "the links")
+        return self
+
+    def close(self):
+        for member in self.members:
+            member.close()
+
+    def metric(self, series):
+        values = [value for member in self.members if (value := member.metric(series)) is not None]
+        return sum(values) if values else None
+
+    def report(self, *arguments, **options):
+        """Also waits until the core shows what is stored, which a single process does before it acknowledges."""
+        acknowledgements = super().report(*arguments, **options)
+        speakers = "SELECT uuid, time FROM systems JOIN latest_samples ON system_id = id"
+        speakers += " WHERE id IN (SELECT system_id FROM nodes) OR NOT is_node"
+
+        def shown():
+            nodes = FleetServiceStub(self.channel).ListNodes(ListNodesRequest(), wait_for_ready=True).nodes
+            return {(node.system_uuid, node.time.ToDatetime()) for node in nodes if node.HasField("time")}
+
+        wait_for(lambda: shown() >= set(map(tuple, sql(self.database, speakers))), "the core to catch up")
+        return acknowledgements
 
 
 class Reporter:
@@ -104,7 +175,7 @@ class Reporter:
             )
 
     def _send(self, timeout):
-        stub = telemetry_pb2_grpc.TelemetryServiceStub(self.backend.channel)
+        stub = telemetry_pb2_grpc.TelemetryServiceStub(self.backend.ingest.channel)
         list(stub.Report(self._requests(), timeout=timeout, wait_for_ready=True))
 
     def _run(self):
@@ -126,16 +197,22 @@ class Reporter:
 
 @pytest.fixture
 def start_backend(spawn):
-    """`start_backend(*arguments, database=URL, settings=DICT)` gives a backend that is ready."""
+    """`start_backend(*arguments, database=URL, settings=DICT)` gives a backend that is ready. `shape` may be Roles."""
     backends = []
 
-    def start(*arguments, **options):
-        backends.append(Backend(spawn, *arguments, **options))
+    def start(*arguments, shape=Backend, **options):
+        backends.append(shape(spawn, *arguments, **options))
         return backends[-1].start()
 
     yield start
     for backend in backends:
-        backend.channel.close()
+        backend.close()
+
+
+@pytest.fixture(params=[Backend, Roles], ids=["one process", "roles apart"])
+def shape(request):
+    """For a test of what must hold however the backend is run."""
+    return request.param
 
 
 @pytest.fixture

@@ -1,24 +1,52 @@
-"""An in-memory fleet on a clock that the test turns."""
+"""The backend's own state, in this process and on a clock that the test turns. Every in-memory test builds on `Rig`."""
 
+from types import SimpleNamespace
+
+import msgspec
+
+from elbowroom.backend.clock import Clock
 from elbowroom.backend.fleet.cluster import Cluster, ClusterNode, ClusterPod
-from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.pod_readings import PodReading, PodReadings, PodTable
 from elbowroom.backend.readings import Reading, Sample
+from elbowroom.backend.scoring.pipeline import Pipeline
 from elbowroom.backend.sources import Claim, Source, Topology
+from elbowroom.backend.state import FleetState
 from elbowroom.v1.identity import derive_uuid
 
 GIB = 2**30
 
 
-class Bench:
-    def __init__(self):
-        self.now = 1_800_000_000.0
-        self.cluster = Cluster(watched=True)
-        self.cluster.synced = True
-        self.fleet = Fleet(self.cluster)
+class Rig:
+    """It wires nothing itself. Whenever `now` passes a whole second, the state gets its tick, as in a server."""
 
-    def clock(self):
-        return self.now
+    def __init__(self, watched=True, now=1_800_000_000.0):
+        self._now, self.leadership, self.cluster = now, SimpleNamespace(leading=True), Cluster(watched)
+        self.clock = Clock(lambda: self._now)
+        self.fleet = fleet = FleetState(self.cluster, self.leadership, self.clock)
+        self.workloads, self.neighbours, self.placements = fleet.workloads, fleet.neighbours, fleet.placements
+        self.pipeline = Pipeline(fleet)
+
+    @property
+    def now(self):
+        return self._now
+
+    @now.setter
+    def now(self, now):
+        before, self._now = self._now, now
+        if int(now) != int(before):
+            self.fleet.tick()
+
+    def set(self, **sections):
+        """Replaces sections of the settings, each given as in the file."""
+        settings = self.fleet.settings
+        typed = {name: msgspec.convert(value, type(getattr(settings, name))) for name, value in sections.items()}
+        self.fleet.apply_settings(msgspec.structs.replace(settings, **typed))
+
+
+class Bench(Rig):
+    def __init__(self):
+        super().__init__()
+        self.cluster.synced = True
 
     def system(self, name="node", uuid=None, model="Test CPU", **fields):
         source = Source(Claim(uuid or derive_uuid("test", name), name), Topology(cpu_model=model), **fields)
@@ -36,7 +64,7 @@ class Bench:
         return self.fleet.observe(system, self.sample(pods, **fields))
 
     def bind(self, uid, workload=None, node="node", **fields):
-        self.cluster.put_node(ClusterNode(node))
+        self.fleet.put_node(ClusterNode(node))
         pod = ClusterPod(**{"uid": uid, "name": uid, "node": node, "workload": workload, "started_at": 0.0} | fields)
-        self.cluster.put_pod(pod)
+        self.fleet.put_pod(pod)
         return pod

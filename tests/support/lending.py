@@ -4,32 +4,22 @@ import asyncio
 import contextlib
 import itertools
 import time
-import types
 
-import msgspec
 from prometheus_client import CollectorRegistry
 
 from elbowroom.backend import names
 from elbowroom.backend.fleet.borrowed import with_borrowed
-from elbowroom.backend.fleet.cluster import Cluster
-from elbowroom.backend.fleet.fleet import Fleet
-from elbowroom.backend.fleet.neighbours import Neighbours
-from elbowroom.backend.fleet.placements import Placements
-from elbowroom.backend.fleet.workloads import Workloads
 from elbowroom.backend.kube.client import connect
 from elbowroom.backend.kube.controller.loop import Controller
 from elbowroom.backend.kube.watch import Watch
-from elbowroom.backend.oversubscription.lender import Lender
-from elbowroom.backend.oversubscription.settings import ControllerSettings, OversubscriptionSettings
 from elbowroom.backend.pod_readings import PodReading, PodReadings, PodTable
 from elbowroom.backend.quantity import whole
 from elbowroom.backend.readings import Reading, Sample
-from elbowroom.backend.scoring.pipeline import Pipeline
-from elbowroom.backend.scoring.settings import ScoringSettings
 from elbowroom.backend.sources import Claim, Source
 from elbowroom.backend.store import actions
 from elbowroom.backend.store.database import Database
 from elbowroom.v1.identity import derive_uuid
+from tests.support.fleet import Rig
 
 GIB = 2**30
 CPU, MEMORY = names.CPU_RESOURCE, names.MEMORY_RESOURCE
@@ -40,27 +30,16 @@ PLAIN = {"policy": "koordinator", "parameters": {"cpu_threshold": 0.8, "memory_t
 PLAIN |= {"memory_watermark": 0.8, "recovery_margin": 0.1}
 
 
-class Lending:
+class Lending(Rig):
     """Nodes have 16 CPUs and 64 GiB."""
 
     def __init__(self, watched=False, now=None, **settings):
-        self.now = now or float(int(time.time()))
-        self.leadership = types.SimpleNamespace(leading=True)
-        self.fleet = Fleet(Cluster(watched))
-        self.cluster = self.fleet.cluster
-        self.workloads = Workloads()
-        self.placements = Placements(self.fleet, self.workloads, self.clock)
+        super().__init__(watched, now or float(int(time.time())))
         self.configure(**settings)
-        self.lender = Lender(self.fleet, self.placements, lambda: self.settings, self.leadership, self.clock)
-        self.offer = self.lender.offer
-        self.loads = {}
-
-    def clock(self):
-        return self.now
+        self.lender, self.offer, self.loads = self.fleet.offers, self.fleet.offers.offer, {}
 
     def configure(self, **settings):
-        self.settings = msgspec.convert(settings, OversubscriptionSettings)
-        self.cluster.offer_resources = self.settings.resource_names
+        self.set(oversubscription=settings)
 
     def load(self, node, cpu=4, memory=16, pods=None, **fields):
         """What the node reports from now on: total CPUs and GiB, and for each pod's UID the same two or a dict."""
@@ -96,14 +75,10 @@ class Controlled(Lending):
         self.kube, self.database = kube, Database(database_url)
         self.client = connect(kubeconfig or kube.backend_kubeconfig)
         self.switch(**controller)
-        scoring = ScoringSettings()
-        pipeline = Pipeline(self.fleet, self.workloads, self.placements, lambda: scoring, self.clock)
-        neighbours = Neighbours(self.fleet, self.workloads, self.clock)
-        parts = self.client, self.fleet, self.lender, pipeline, neighbours, self.database
-        self.controller = Controller(*parts, lambda: self.switches, self.leadership, CollectorRegistry(), self.clock)
+        self.controller = Controller(self.client, self.pipeline, self.database, self.leadership, CollectorRegistry())
 
     async def __aenter__(self):
-        self._watch = asyncio.create_task(Watch(connect(self.kube.kubeconfig), self.cluster).run())
+        self._watch = asyncio.create_task(Watch(connect(self.kube.kubeconfig), self.fleet).run())
         self._barrier = f"barrier-{next(self._barriers)}"
         self.kube.add_node(self._barrier, spec={"unschedulable": True})
         self.kube.add_pod(self._barrier, node=self._barrier, namespace="barriers")
@@ -117,7 +92,7 @@ class Controlled(Lending):
         self.database.close()
 
     def switch(self, **controller):
-        self.switches = msgspec.convert(controller, ControllerSettings)
+        self.set(controller=controller)
 
     async def stop_watch(self):
         self._watch.cancel()

@@ -21,21 +21,17 @@ from elbowroom.backend.api.http_server import start_http
 from elbowroom.backend.api.scoring_service import ScoringService
 from elbowroom.backend.api.volcano import Volcano
 from elbowroom.backend.api.watcher import Watcher
-from elbowroom.backend.fleet.cluster import Cluster, ClusterNode, ClusterPod, Resources
-from elbowroom.backend.fleet.fleet import Fleet
-from elbowroom.backend.fleet.placements import Placements
-from elbowroom.backend.fleet.workloads import Workloads
+from elbowroom.backend.fleet.cluster import ClusterNode, ClusterPod, Resources
 from elbowroom.backend.pod_readings import PodReading, PodReadings, PodTable
 from elbowroom.backend.readings import Reading, Sample, completed
-from elbowroom.backend.scoring.advice import Adviser
-from elbowroom.backend.scoring.pipeline import Pipeline
-from elbowroom.backend.scoring.settings import ScoringSettings
+from elbowroom.backend.scoring.advice import SchedulerPolicy
 from elbowroom.backend.scoring.stopwatch import Stopwatch
 from elbowroom.backend.security.guard import Guard
 from elbowroom.backend.security.options import SecurityOptions
 from elbowroom.backend.sources import Claim, Source, Topology
 from elbowroom.v1.identity import derive_uuid
 from elbowroom.v1.scoring_pb2_grpc import ScoringServiceStub
+from tests.support.fleet import Rig
 from tests.support.tools import ROOT
 
 GB, GIB = 1e9, 2**30
@@ -85,7 +81,7 @@ async def serving(world):
     """The real ports in front of a world, with clients of them."""
     registry, pipeline = CollectorRegistry(), world.pipeline
     guard = Guard(SecurityOptions(), None, world.cluster, registry)
-    sites = Extender(pipeline, registry), Volcano(pipeline, registry), Watcher(world.fleet, world.clock)
+    sites = Extender(pipeline, registry), Volcano(pipeline, registry), Watcher(world.fleet)
     async with contextlib.AsyncExitStack() as stack:
         rpc = await start_grpc("127.0.0.1:0", [ScoringService(pipeline)], guard)
         stack.push_async_callback(rpc.stop)
@@ -102,22 +98,14 @@ async def serving(world):
         yield SimpleNamespace(world=world, registry=registry, http=session, address=http.address, stub=stub, ask=ask)
 
 
-class World:
+class World(Rig):
     def __init__(self, **settings):
-        self.now = 1_800_000_000.0
-        self.cluster = Cluster(watched=True)
-        self.fleet = Fleet(self.cluster)
-        self.workloads = Workloads(self.fleet)
-        self.placements = Placements(self.fleet, self.workloads, self.clock)
+        super().__init__()
         self.reload(**settings)
-        self.pipeline = Pipeline(self.fleet, self.workloads, self.placements, lambda: self.settings, self.clock)
-        self.adviser = Adviser(self.pipeline)
-
-    def clock(self):
-        return self.now
+        self.adviser = SchedulerPolicy(self.pipeline)
 
     def reload(self, shadow=False, **profile):
-        self.settings = msgspec.convert({"shadow": shadow, "profiles": {"default": profile}}, ScoringSettings)
+        self.set(scoring={"shadow": shadow, "profiles": {"default": profile}})
 
     def report(self, name, age=0.0, sockets=(), pods=None, is_node=True, origin="live", model="Test CPU", **machine):
         """A sample that replaces the moving average. By default a quarter of 16 CPUs and of 64 GiB is used."""
@@ -134,11 +122,11 @@ class World:
         return system
 
     def add_node(self, name, cpu=16, memory=64 * GIB, extended=(("pods", 110),), **fields):
-        self.cluster.put_node(ClusterNode(name, allocatable=Resources(1000 * cpu, memory, extended), **fields))
+        self.fleet.put_node(ClusterNode(name, allocatable=Resources(1000 * cpu, memory, extended), **fields))
 
     def bind(self, node, what=None, **fields):
         bound = msgspec.structs.replace(what or pod(**fields), node=node)
-        self.cluster.put_pod(bound)
+        self.fleet.put_pod(bound)
         return bound
 
     def scores(self, pod=None, profile=None, names=None):

@@ -59,7 +59,7 @@ class Senders:
         for backend in itertools.cycle(self.backends):
             if not self._running or not (self._sampling or self._waiting):
                 return
-            self._call = telemetry_pb2_grpc.TelemetryServiceStub(backend.channel).Report(self._requests())
+            self._call = telemetry_pb2_grpc.TelemetryServiceStub(backend.ingest.channel).Report(self._requests())
             try:
                 for response in self._call:
                     for acknowledgement in response.acknowledgements:

@@ -25,8 +25,9 @@ SETTINGS = {"stale_after": 3600, "nodes": {"busy": {"memory_bandwidth": "40G"}}}
 class Hosted(Backend):
     """A backend on a thread of this process, for the length of a `with` block."""
 
-    def __init__(self, folder, database=None, settings=SETTINGS, **options):
+    def __init__(self, folder, database=None, settings=SETTINGS, clock=time.time, **options):
         super().__init__(Processes(folder), database=database, settings=settings)
+        self._clock = clock
         self._options = Options(self.database, None, self.address, self.http_address, self.settings_path, **options)
 
     def __enter__(self):
@@ -35,7 +36,7 @@ class Hosted(Backend):
         async def serve():
             self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
             try:
-                async with running(self._options) as backend:
+                async with running(self._options, self._clock) as backend:
                     started.set_result(backend.parts)
                     await self._stop.wait()
             except Exception as error:
@@ -82,11 +83,11 @@ def _busy(age):
 
 def report_varied_fleet(backend):
     """One of each kind of node. `busy` was silent from 30 to 20 minutes ago."""
-    cluster = backend.parts.fleet.cluster
+    fleet = backend.parts.fleet
     for name in ("busy", "agentless"):
-        backend.call(cluster.put_node, ClusterNode(name))
+        backend.call(fleet.put_node, ClusterNode(name))
     for uid, name, borrower in (("hog", ODD_POD, True), ("victim", "web", False)):
-        backend.call(cluster.put_pod, ClusterPod(uid, "shop", name, "busy", evictable=borrower, started_at=0.0))
+        backend.call(fleet.put_pod, ClusterPod(uid, "shop", name, "busy", evictable=borrower, started_at=0.0))
     backend.report(source("busy", sockets=2), *(_busy(age) for age in range(3000, -1, -15) if not 1200 < age < 1800))
     unavailable = {"quantity": "cycles", "state": "unavailable", "cause": "no PMU", "remedy": "use the host's"}
     twins = derive_uuid("test", "twins")

@@ -8,9 +8,11 @@ import signal
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import lightkube
+from aiohttp import web
 from prometheus_client import CollectorRegistry
 
 from elbowroom.backend.api.dashboard import Dashboard
@@ -24,11 +26,9 @@ from elbowroom.backend.api.scoring_service import ScoringService
 from elbowroom.backend.api.telemetry_service import TelemetryService
 from elbowroom.backend.api.volcano import Volcano
 from elbowroom.backend.api.watcher import Watcher
+from elbowroom.backend.clock import Clock
 from elbowroom.backend.fleet.cluster import Cluster
 from elbowroom.backend.fleet.fleet import Fleet
-from elbowroom.backend.fleet.neighbours import Neighbours
-from elbowroom.backend.fleet.placements import Placements
-from elbowroom.backend.fleet.workloads import Workloads
 from elbowroom.backend.ingest.intake import Intake
 from elbowroom.backend.ingest.registrar import Registrar
 from elbowroom.backend.ingest.writer import Writer
@@ -36,24 +36,29 @@ from elbowroom.backend.kube.client import connect
 from elbowroom.backend.kube.controller.loop import Controller
 from elbowroom.backend.kube.lease import Lease
 from elbowroom.backend.kube.watch import Watch
-from elbowroom.backend.leadership import Alone, Leadership
-from elbowroom.backend.oversubscription.lender import Lender
+from elbowroom.backend.leadership import Alone
+from elbowroom.backend.link.client import CoreLinks
+from elbowroom.backend.link.mirror import Mirror
+from elbowroom.backend.link.service import LinkService
+from elbowroom.backend.loops import Job, Jobs, run_job
 from elbowroom.backend.parts import Parts
 from elbowroom.backend.scoring.pipeline import Pipeline
 from elbowroom.backend.security.guard import Guard
 from elbowroom.backend.security.listener import check_ports
-from elbowroom.backend.security.options import SecurityOptions
+from elbowroom.backend.security.options import Role, SecurityOptions
 from elbowroom.backend.settings import SettingsFile
+from elbowroom.backend.state import FleetState
 from elbowroom.backend.store.database import Database, StoreUnavailableError
-from elbowroom.backend.upkeep.offers import OfferKeeper
+from elbowroom.backend.upkeep.offers import OfferCheckpointer
 from elbowroom.backend.upkeep.replica import Replica
 from elbowroom.backend.upkeep.retention import Retention
-from elbowroom.backend.upkeep.workloads import WorkloadKeeper
+from elbowroom.backend.upkeep.workloads import WorkloadCheckpointer
+from elbowroom.v1.endpoint import Endpoint
 from elbowroom.v1.errors import ElbowroomError
 
 log = logging.getLogger(__name__)
 
-Step = Callable[[], Awaitable[object]]
+Step = Job
 
 _STOP_SECONDS = 0.8  # for each of the steps of stopping, which together must fit in 5 s
 
@@ -69,18 +74,20 @@ class Options:
     in_cluster: bool = False
     lease: tuple[str, str] | None = None  # namespace and name
     security: SecurityOptions = field(default_factory=SecurityOptions)
+    role: Role = "all"
+    cores: tuple[Endpoint, ...] = ()  # where the role ingest sends its samples
 
 
 @dataclass(frozen=True, slots=True)
 class Backend:
-    parts: Parts
-    grpc_address: str
+    parts: Parts  # they stay empty in a process that is no core
+    grpc_address: str  # empty for the role maintenance
     http_url: str
 
 
 def serve(options: Options, companion: Callable[[Backend], Awaitable[None]] | None = None) -> None:
     """Runs a backend until SIGTERM or SIGINT. `companion` runs beside it, and stops it by returning or raising."""
-    # A full collection of a large fleet takes half a second, which a scheduler would wait out. Cycles are rare here.
+    # Each open stream holds dozens of objects, so a full collection takes half a second. Cycles are rare here.
     gc.set_threshold(50_000, 20, 100)
     sys.setswitchinterval(0.001)  # how long the store's threads may keep the event loop waiting
 
@@ -97,97 +104,121 @@ def serve(options: Options, companion: Callable[[Backend], Awaitable[None]] | No
     asyncio.run(main())
 
 
+@dataclass(slots=True)
+class _Process:
+    """What the roles of one process add up to."""
+
+    jobs: Jobs = field(default_factory=Jobs)
+    services: list[Service] = field(default_factory=list)
+    routes: list[web.AbstractRouteDef] = field(default_factory=list)
+    starting: list[Step] = field(default_factory=list)
+    stopping: list[Step] = field(default_factory=list)
+
+
 @contextlib.asynccontextmanager
 async def running(options: Options, clock: Callable[[], float] = time.time) -> AsyncIterator[Backend]:
+    role, security = options.role, replace(options.security, role=options.role)
+    if bool(options.cores) != (role == "ingest"):
+        raise ElbowroomError("--role ingest and --core go together: --core names where its samples are sent")
+    parts, process, guard = _wire(options, security, Clock(clock))
+    check_ports(options.grpc, options.http, security)
+    async with contextlib.AsyncExitStack() as stack:
+        stack.callback(parts.database.close)
+        try:
+            for step in (parts.database.upgrade, *process.starting):
+                await run_job(step)
+        except StoreUnavailableError as error:  # the scheduler must not wait for it: the jobs catch up when it is back
+            process.jobs.complain(error)
+        jobs = asyncio.create_task(process.jobs.run())
+        for step in (lambda: _cancel(jobs), *process.stopping):
+            stack.push_async_callback(_briefly, step)
+        grpc_address = ""
+        if process.services:
+            grpc_server = await start_grpc(options.grpc, process.services, guard)
+            stack.push_async_callback(grpc_server.stop)
+            grpc_address = grpc_server.address
+        http_server = await start_http(options.http, process.routes, guard)
+        stack.push_async_callback(http_server.stop)
+        url = f"http{'s' if security.http_tls_cert else ''}://{http_server.address}"
+        ports = f"gRPC on {grpc_address}, {url}" if grpc_address else url
+        log.info("backend ready: %s, database %s, role %s", ports, parts.database.description, role)
+        yield Backend(parts, grpc_address, url)
+
+
+def _wire(options: Options, security: SecurityOptions, clock: Clock) -> tuple[Parts, _Process, Guard]:
+    role, is_core, process = options.role, options.role in ("all", "core"), _Process()
     settings, registry = SettingsFile(options.config), CollectorRegistry()
     database = Database(options.database, options.database_password_file)
     client = connect(options.kubeconfig) if options.kubeconfig or options.in_cluster else None
     if options.lease and client is None:
         raise ElbowroomError("--lease needs an API server; add --in-cluster or --kubeconfig")
-    lease = Lease(client, *options.lease) if client and options.lease else None
-    leadership: Leadership = lease or Alone()
+    lease = Lease(client, *options.lease) if client and options.lease and is_core else None
+    leadership = lease or Alone()
 
-    cluster = Cluster(watched=client is not None)
-    fleet = Fleet(cluster)
-    workloads = Workloads(fleet)
-    neighbours = Neighbours(fleet, workloads, clock)
-    placements = Placements(fleet, workloads, clock)
-    pipeline = Pipeline(fleet, workloads, placements, lambda: settings.current.scoring, clock)
-    lender = Lender(fleet, placements, lambda: settings.current.oversubscription, leadership, clock)
-    parts = Parts(fleet, workloads, neighbours, pipeline, lender, database, settings, leadership, registry, clock)
+    state = FleetState(Cluster(watched=is_core and client is not None), leadership, clock)
+    deciders = (state.workloads, state.neighbours, Pipeline(state), state.offers)
+    parts = Parts(state, *deciders, database, settings, leadership, registry, clock)
+    mirror = Mirror()
+    fleet = Fleet(mirror) if role == "ingest" else state
+    guard, registrar = Guard(security, client, fleet.cluster, registry), Registrar(fleet, database, clock)
 
     def apply_settings() -> None:
-        current = settings.current
-        cluster.offer_resources, workloads.settings = current.oversubscription.resource_names, current.workloads
-        fleet.configure(current.stale_after, current.nodes)
+        state.apply_settings(settings.current)
+        fleet.stale_after = state.stale_after
 
     apply_settings()
-    guard = Guard(options.security, client, cluster, registry)
-    check_ports(options.grpc, options.http, options.security)
-    writer = Writer(database, Registrar(fleet, database, clock), registry, clock)
-    replica = Replica(fleet, database, writer.id, clock)
-    offers = OfferKeeper(lender, database, leadership, clock)
-    profiles = WorkloadKeeper(workloads, database, leadership, clock)
-    retention = Retention(database, lambda: settings.current.retention, leadership, clock, lambda: fleet.stale_after)
-    loops: list[Step] = [writer.run, replica.run, offers.run, profiles.run, retention.run]
-    loops.append(lambda: settings.follow(apply_settings))
-    if client:
-        actions = lambda: settings.current.controller  # noqa: E731
-        controller = Controller(
-            client, fleet, lender, pipeline, neighbours, database, actions, leadership, registry, clock
+    process.jobs.add(lambda: settings.follow(apply_settings), *([lease.run] if lease else []))
+    process.routes += Metrics(parts, is_core).routes()
+    own_writers = []
+    if role in ("all", "ingest"):
+        writer = Writer(database, registrar, registry, clock.wall)
+        links = CoreLinks(options.cores, mirror, writer.id, registry, clock) if options.cores else None
+        process.services.append(TelemetryService(Intake(fleet, writer, links, registry, clock), guard, registry))
+        process.jobs.add(writer.run, *([links.run] if links else []))
+        process.starting.append(lambda: registrar.verify("ingest"))
+        process.stopping.append(writer.drain)
+        own_writers.append(writer.id)
+    if is_core:
+        _add_core(process, parts, client, registrar, own_writers)
+    if role != "maintenance":
+        process.jobs.add(registrar.take_census, every=10)
+    if role in ("all", "maintenance"):
+        retention = Retention(
+            database, lambda: settings.current.retention, leadership, clock.wall, lambda: state.stale_after
         )
-        loops += [Watch(client, cluster).run, controller.run, *([lease.run] if lease else [])]
-
-    services: list[Service] = [
-        TelemetryService(Intake(fleet, writer, registry), guard, registry, clock),
-        ScoringService(pipeline),
-        OversubscriptionService(lender),
-        FleetService(fleet, workloads, neighbours, database, clock),
-    ]
-    schedulers = (Extender(pipeline, registry), Volcano(pipeline, registry), Watcher(fleet, clock))
-    routes = [route for site in (*schedulers, Metrics(parts), Dashboard(parts)) for route in site.routes()]
-
-    async with contextlib.AsyncExitStack() as stack:
-        stack.callback(database.close)
-        await _restore(database.upgrade, replica.poll, offers.restore, profiles.restore)
-        tasks = [asyncio.create_task(_keep_running(loop)) for loop in loops]
-        stack.push_async_callback(_briefly, lambda: _cancel(tasks))
-        stack.push_async_callback(_briefly, profiles.save)
-        stack.push_async_callback(_briefly, writer.drain)
-        grpc_server = await start_grpc(options.grpc, services, guard)
-        stack.push_async_callback(grpc_server.stop)
-        http_server = await start_http(options.http, routes, guard)
-        stack.push_async_callback(http_server.stop)
-        url = f"http{'s' if options.security.http_tls_cert else ''}://{http_server.address}"
-        log.info("backend ready: gRPC on %s, %s, database %s", grpc_server.address, url, database.description)
-        yield Backend(parts, grpc_server.address, url)
+        retention.schedule(process.jobs)
+    return parts, process, guard
 
 
-async def _restore(*steps: Step) -> None:
-    """A database that is away must not keep the scheduler waiting: the loops catch up when it is back."""
-    try:
-        for step in steps:
-            await step()
-    except StoreUnavailableError as error:
-        log.warning("starting from memory alone, and trying again meanwhile: %s", error)
+def _add_core(
+    process: _Process, parts: Parts, client: lightkube.AsyncClient | None, registrar: Registrar, own_writers: list[int]
+) -> None:
+    state, pipeline, database, registry = parts.fleet, parts.pipeline, parts.database, parts.registry
+    links = LinkService(state)
+    replica = Replica(state, database, registrar, lambda: [*own_writers, *links.writers])
+    offers = OfferCheckpointer(state, database, parts.leadership)
+    profiles = WorkloadCheckpointer(state, database, parts.leadership)
+    process.starting += [replica.poll, offers.restore, profiles.restore, state.tick]
+    process.stopping.append(profiles.save)
+    process.jobs.add(replica.poll, every=0.4)
+    process.jobs.add(state.tick, offers.keep, every=1)
+    process.jobs.add(profiles.keep, every=5)
+    process.jobs.add(state.expire_profiles, every=60)
+    if client:
+        controller = Controller(client, pipeline, database, parts.leadership, registry)
+        process.jobs.add(Watch(client, state).run, controller.run)
+        process.jobs.add(controller.flush, every=0.5)  # apart, so that a hung database delays no eviction
+    readers = (ScoringService(pipeline), OversubscriptionService(state.offers), FleetService(state, database))
+    process.services += [*readers, links]
+    for site in (Extender(pipeline, registry), Volcano(pipeline, registry), Watcher(state), Dashboard(parts)):
+        process.routes += site.routes()
 
 
-async def _keep_running(loop: Step) -> None:
-    while True:
-        try:
-            await loop()
-            return
-        except Exception:
-            log.exception("a background task failed, and will be started again")
-            await asyncio.sleep(1)
-
-
-async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
+async def _cancel(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task])
 
 
 async def _briefly(step: Step) -> None:
     with contextlib.suppress(TimeoutError, ElbowroomError):
-        await asyncio.wait_for(step(), _STOP_SECONDS)
+        await asyncio.wait_for(run_job(step), _STOP_SECONDS)

@@ -3,14 +3,15 @@
 import dataclasses
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
+from elbowroom.backend.security.options import Role
 from elbowroom.backend.server import Options, serve
 from elbowroom.cli.options import FILE, Command, address, bundle, log_level_option, option
 from elbowroom.cli.security_options import security_options
-from elbowroom.v1.endpoint import DEFAULT_ADDRESS
+from elbowroom.v1.endpoint import DEFAULT_ADDRESS, Endpoint
 
 
 def _lease(_context: click.Context, _parameter: click.Parameter, value: str | None) -> tuple[str, str] | None:
@@ -60,12 +61,43 @@ def with_sqlite_in(folder: Path, options: Options) -> Options:
     return dataclasses.replace(options, database=f"sqlite:///{folder / 'elbowroom.db'}")
 
 
+def _cores(addresses: tuple[str, ...], **files: Any) -> tuple[Endpoint, ...]:
+    return tuple(Endpoint(each, **files) for each in addresses)
+
+
+def _addresses(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(address(context, parameter, value) for value in values)
+
+
 @click.command()
 @backend_options
-def command(options: Options) -> None:
+@option("--role", type=click.Choice(get_args(Role)), default="all", help="The part of the work that this process does.")
+@bundle(
+    "cores",
+    _cores,
+    addresses=option(
+        "--core",
+        "addresses",
+        multiple=True,
+        metavar="HOST:PORT",
+        callback=_addresses,
+        help="For ingest: a core's gRPC port. A name stands for all its addresses. May be repeated.",
+    ),
+    ca_file=option("--core-ca-file", "ca_file", type=FILE, help="Reach the cores over TLS, trusting this authority."),
+    server_name=option("--core-server-name", "server_name", help="The name on their certificate, if it is not HOST."),
+    cert_file=option("--core-cert-file", "cert_file", type=FILE, help="A client certificate, if they ask for one."),
+    key_file=option("--core-key-file", "key_file", type=FILE, help="Its key."),
+)
+def command(options: Options, role: Role = "all", cores: tuple[Endpoint, ...] = ()) -> None:
     """Run the server: take in samples, store them, and serve scores and offers.
 
     It touches a cluster only with --kubeconfig or --in-cluster, and writes to one only as the settings file allows.
     Without --database it uses elbowroom.db in the current folder.
+
+    For a large fleet, run the roles apart on one MySQL: ingest takes the agents' samples, core answers schedulers and
+    queries, and maintenance rolls up and expires history.
     """
-    serve(with_sqlite_in(Path(), options))
+    if role != "all" and not options.database:
+        raise click.UsageError(f"--role {role} needs --database: all the roles must share one")
+    cores = tuple(dataclasses.replace(core, token_file=options.security.link_token_file) for core in cores)
+    serve(dataclasses.replace(with_sqlite_in(Path(), options), role=role, cores=cores))

@@ -43,5 +43,6 @@ security_options = bundle(
     ),
     agent_token_file=option("--agent-token-file", type=FILE, help="Admit agents by a token in this file."),
     read_token_file=option("--read-token-file", type=FILE, help="Hold readers to a token in this file."),
+    link_token_file=option("--link-token-file", type=FILE, help="The token that ingest processes show to cores."),
     insecure=option("--insecure", is_flag=True, help="Listen beyond loopback even without authentication."),
 )

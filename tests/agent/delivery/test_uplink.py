@@ -220,3 +220,22 @@ async def test_a_rotated_authority_is_read_at_the_next_attempt(make_agent, tmp_p
     await agent.drained()
     assert len(server.stored) == 1
     await server.stop()
+
+
+def test_pods_are_packed_only_once_the_backend_has_said_that_it_reads_them(tmp_path):
+    spool, who = Spool(tmp_path, 2**20), source("a")
+    outbox = Outbox(spool, 1, lambda: 0.0)
+
+    def sent(**pods):
+        record = spool.append(reading_pb2.Sample(duration=5, pods=pods or None).SerializeToString(), 1, 0.0)
+        return outbox.next_request(who, record).deliveries[0].sample
+
+    pods = {"duration": 15, "readings": [{"uid": "p", "cpu_used": 0.0}, {"uid": "q", "cpu_used": 2.0}]}
+    outbox.receive(telemetry_pb2.ReportResponse())
+    assert sent(**pods).pods == reading_pb2.PodReadings(**pods)
+    outbox.receive(telemetry_pb2.ReportResponse(accepts_pod_columns=True))
+    columns = {"uids": ["p", "q"], "signals": ["cpu_used"], "values": [0, 2]}
+    assert sent(**pods).pods == reading_pb2.PodReadings(duration=15, columns=columns)
+    assert not sent().HasField("pods")
+    assert sent(unknown_reason="no cgroups").pods == reading_pb2.PodReadings(unknown_reason="no cgroups")
+    spool.close()

@@ -1,8 +1,8 @@
 import json
 import logging
+import time
 
 import grpc
-import msgspec
 import pytest
 
 from elbowroom.v1 import scoring_pb2 as pb
@@ -81,6 +81,20 @@ async def test_a_watch_sends_the_scores_now_and_then_only_when_they_change(serve
     stream.cancel()
 
 
+async def test_watches_of_one_question_share_a_ranking_and_another_question_gets_its_own(served, caplog):
+    served.world.set(scoring={"slow_call_ms": 0})  # so that every ranking is logged
+    for name in "ab":
+        served.world.report(name)
+    with caplog.at_level(logging.WARNING, "elbowroom"):
+        started = time.monotonic()
+        streams = [served.stub.WatchScores(pb.WatchScoresRequest(interval=3600 + n)) for n in range(200)]
+        other = served.stub.WatchScores(pb.WatchScoresRequest(nodes=["b"], interval=3600))
+        answers = [await stream.read() for stream in (*streams, other)]
+        seconds = time.monotonic() - started
+    assert [[each.node for each in answer.scores] for answer in answers] == [["a", "b"]] * 200 + [["b"]]
+    assert 2 <= caplog.text.count("WatchScores took") <= 2 + seconds / 0.05, "a first answer may be 50 ms old"
+
+
 async def test_an_explanation_adds_up_and_says_which_demand_was_used(served):
     world = served.world
     running = world.bind("a", workload="shop/Deployment/web", started_at=1.0)
@@ -122,10 +136,10 @@ async def test_a_bad_question_is_refused_with_its_cause(served, fields, code, wo
 
 
 async def test_a_slow_call_logs_its_steps(served, caplog):
-    assert served.world.settings.slow_call_ms == 20
+    assert served.world.pipeline.settings().slow_call_ms == 20
     served.world.report("a")
     for limit in (1e9, 0):
-        served.world.settings = msgspec.structs.replace(served.world.settings, slow_call_ms=limit)
+        served.world.set(scoring={"slow_call_ms": limit})
         with caplog.at_level(logging.WARNING, "elbowroom"):
             await select(served)
     (line,) = (record.getMessage() for record in caplog.records if "took" in record.getMessage())

@@ -3,8 +3,6 @@ import random
 
 import pytest
 
-from elbowroom.backend.fleet.neighbours import Neighbours
-from elbowroom.backend.fleet.workloads import Workloads
 from tests.support.fleet import GIB, Bench
 from tests.support.tools import data
 
@@ -12,8 +10,6 @@ from tests.support.tools import data
 class Node(Bench):
     def __init__(self):
         super().__init__()
-        self.workloads = Workloads(self.fleet)
-        self.neighbours = Neighbours(self.fleet, self.workloads, self.clock)
 
     def run(self, count, pods, **machine):
         """`pods` gives the pods' readings for each tick."""

@@ -65,7 +65,7 @@ def test_guesses_expire_are_bounded_and_stay_out_of_the_overview():
     world = three_nodes()
     before = world.pipeline.overview()
     for _ in range(MAX_GUESSES + 10):
-        world.placements.guess(pod(cpu=1), world.workloads.demand(pod(cpu=1)), "a")
+        world.fleet.guess(pod(cpu=1), world.workloads.demand(pod(cpu=1)), "a")
     assert guessed(world) == {"a": MAX_GUESSES}
     assert world.pipeline.overview() == before
     world.now += 9.9
@@ -110,7 +110,7 @@ def test_a_pod_that_does_not_start_stops_counting_until_it_does():
     assert unsampled(world) == []
     world.bind("a", msgspec.structs.replace(stuck, started_at=world.now))
     assert unsampled(world) == [stuck.uid]
-    world.cluster.remove_pod(stuck.uid)
+    world.fleet.remove_pod(stuck.uid)
     assert unsampled(world) == [] and not world.placements.bound.loads
 
 

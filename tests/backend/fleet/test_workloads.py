@@ -2,7 +2,7 @@ import pytest
 
 from elbowroom.backend.fleet.cluster import ClusterPod, Resources
 from elbowroom.backend.fleet.demand import Demand
-from elbowroom.backend.fleet.workloads import Workloads, WorkloadSettings
+from elbowroom.backend.fleet.workloads import WorkloadSettings
 from tests.support.fleet import GIB, Bench
 
 WEB = "shop/Deployment/web"
@@ -12,7 +12,6 @@ NEXT = ClusterPod(workload=WEB, requests=Resources(4000, 8 * GIB))
 @pytest.fixture
 def bench():
     bench = Bench()
-    bench.workloads = Workloads(bench.fleet)
     bench.bind("web", WEB)
     return bench
 

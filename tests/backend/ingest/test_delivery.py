@@ -1,4 +1,4 @@
-"""Samples through a real backend into both stores."""
+"""Samples through a real backend into both stores, and through its roles run apart."""
 
 import math
 import time
@@ -6,16 +6,17 @@ import time
 import pytest
 
 from elbowroom.v1 import fleet_pb2, fleet_pb2_grpc
-from tests.support.backend import delivery, source
+from tests.support.backend import Backend, Roles, delivery, source
 from tests.support.mysql import sql
 from tests.support.processes import wait_for
 
 UUID = "11111111-2222-4333-8444-555555555555"
 
 
-@pytest.fixture
-def backend(start_backend, database_url):
-    return start_backend(database=database_url)
+@pytest.fixture(params=["sqlite", "mysql", "mysql, roles apart"])
+def backend(request, start_backend):
+    database = None if request.param == "sqlite" else request.getfixturevalue("mysql_url")
+    return start_backend(database=database, shape=Roles if "roles" in request.param else Backend)
 
 
 def nodes(backend):

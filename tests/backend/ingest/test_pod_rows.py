@@ -9,7 +9,7 @@ from tests.support.fleet import Bench
 @pytest.fixture
 def bench():
     bench = Bench()
-    bench.rows = PodRows(bench.fleet)
+    bench.rows = PodRows(bench.cluster)
     return bench
 
 
@@ -43,7 +43,7 @@ def test_a_pod_that_lived_between_two_rows_still_gets_one(bench):
 def test_a_resend_to_another_replica_meets_the_same_keys(bench):
     samples = [bench.sample({"p": {"cpu_used": 1.0}}) for _ in range(60)]
     first = {row.time_us for sample in samples for row in bench.rows.add(bench.system(), sample, True)}
-    other = PodRows(bench.fleet)
+    other = PodRows(bench.cluster)
     again = {row.time_us for sample in samples[:6:-1] for row in other.add(bench.system(), sample, False)}
     assert again
     assert again <= first

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from elbowroom.backend.ingest.validation import RefusedError, decode_sample, decode_source, observed_at
 from elbowroom.backend.pod_readings import POD_SIGNALS, PodReading
 from elbowroom.backend.readings import SIGNALS, Reading
-from elbowroom.v1 import limits, reading_pb2, telemetry_pb2
+from elbowroom.v1 import limits, pod_columns, reading_pb2, telemetry_pb2
 from tests.support.backend import delivery, source
 
 
@@ -152,3 +152,33 @@ def test_a_field_of_the_wrong_type_gives_no_pod_a_value():
     sample = delivery(pods=[{"uid": "a"}, {"uid": "b"}]).sample
     sample.pods.readings[0].MergeFromString(b"\x12\x10" + struct.pack("<2d", 0.5, 0.25))  # cpu_used, as bytes
     assert decode_sample(sample, 0.0, []).pods.table.readings() == [PodReading("a"), PodReading("b")]
+
+
+ANY_NUMBERS = st.dictionaries(st.sampled_from(list(POD_SIGNALS)), st.floats() | st.floats(0, 1))
+
+
+@given(st.lists(st.tuples(st.sampled_from(["", "a", "b", "c"]), ANY_NUMBERS, SOURCES), max_size=6))
+def test_packed_pods_decode_as_the_same_pods_in_rows_do(pods):
+    sent = [{"uid": uid} | numbers | origin for uid, numbers, origin in pods]
+    (rows, dropped), message, also_dropped = decode(pods=sent), delivery(pods=sent).sample, []
+    pod_columns.pack(message.pods)
+    packed = decode_sample(reading_pb2.Sample.FromString(message.SerializeToString()), 0.0, also_dropped)
+    assert not message.pods.readings
+    assert (packed.pods.table.readings(), also_dropped) == (rows.pods.table.readings(), dropped)
+
+
+@pytest.mark.parametrize(
+    ("columns", "readings", "reason"),
+    [
+        ({"signals": ["from_a_later_release", "ipc"], "values": [7, 7, 2, math.nan]}, [{"ipc": 2}, {}], None),
+        ({"signals": ["ipc"], "values": [1]}, [], "different lengths"),
+        ({"memory_traffic_sources": ["measured"]}, [], "different lengths"),
+    ],
+)
+def test_an_unknown_column_is_passed_over_and_ragged_ones_cost_only_the_pods(columns, readings, reason):
+    message = delivery().sample
+    message.pods.CopyFrom(reading_pb2.PodReadings(duration=15, columns={"uids": ["a", "b"]} | columns))
+    sample = decode_sample(message, 0.0, [])
+    assert sample.pods.table.readings() == [PodReading(uid, **each) for uid, each in zip("ab", readings, strict=False)]
+    assert sample.machine.cpu_used == 4
+    assert reason in sample.pods.unknown_reason if reason else sample.pods.unknown_reason is None

@@ -1,24 +1,30 @@
 import asyncio
 import contextlib
 import json
+import random
 
 import lightkube
+import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 from lightkube.config import models
 
-from elbowroom.backend.fleet.cluster import Cluster, ClusterNode, ClusterPod, Resources
+from elbowroom.backend.fleet.cluster import ClusterNode, ClusterPod, Resources
 from elbowroom.backend.kube.client import connect
 from elbowroom.backend.kube.reflector import PAGE_SIZE
 from elbowroom.backend.kube.watch import Watch
+from tests.support.fleet import Rig
 from tests.support.manifests import owner_reference, pod_manifest
 
 
 @contextlib.asynccontextmanager
-async def watching(config, cluster=None):
-    cluster = cluster or Cluster(watched=True)
-    client = lightkube.AsyncClient(config) if isinstance(config, lightkube.KubeConfig) else connect(config)
-    task = asyncio.create_task(Watch(client, cluster).run())
+async def watching(config, fleet=None):
+    fleet = fleet or Rig().fleet
+    client, cluster = (
+        lightkube.AsyncClient(config) if isinstance(config, lightkube.KubeConfig) else connect(config),
+        fleet.cluster,
+    )
+    task = asyncio.create_task(Watch(client, fleet).run())
     try:
         await until(lambda: cluster.synced)
         yield cluster
@@ -50,10 +56,10 @@ async def test_it_lists_in_small_pages_and_drops_what_is_gone(kube):
     for index in range(PAGE_SIZE + 20):
         kube.add_pod(f"p{index}", node="a", requests={"cpu": "100m"})
     kube.add_pod("unbound")
-    cluster = Cluster(watched=True)
-    cluster.put_node(ClusterNode("gone"))
-    cluster.put_pod(ClusterPod(uid="gone", node="gone"))
-    async with watching(kube.backend_kubeconfig, cluster):
+    fleet = Rig().fleet
+    fleet.put_node(ClusterNode("gone"))
+    fleet.put_pod(ClusterPod(uid="gone", node="gone"))
+    async with watching(kube.backend_kubeconfig, fleet) as cluster:
         assert list(cluster.nodes) == ["a"] and len(cluster.pods) == len(cluster.pods_on("a")) == PAGE_SIZE + 20
         assert len({(id(pod.requests), id(pod.node), id(pod.namespace)) for pod in cluster.pods.values()}) == 1
 
@@ -114,43 +120,115 @@ async def test_without_the_right_to_see_owners_it_says_so_once_and_goes_by_names
     assert caplog.text.count("cannot watch replicasets") == 1 and "forbidden" in caplog.text
 
 
+def pod(name, cpu="1", version="1"):
+    return pod_manifest(name, node="a", requests={"cpu": cpu}, metadata={"uid": name, "resourceVersion": version})
+
+
+def page(*items, status=200, **metadata):
+    return web.json_response({"metadata": {"resourceVersion": "1"} | metadata, "items": items}, status=status)
+
+
+def lines(*pairs):
+    return "".join(json.dumps({"type": kind, "object": item}) + "\n" for kind, item in pairs)
+
+
+@contextlib.asynccontextmanager
+async def mock_api(list_pods, watch_pods):
+    """A kubeconfig for a server that does on cue what a real one cannot be made to. It has nothing but pods."""
+
+    async def answer(request):
+        if request.path.endswith("/pods"):
+            return await (watch_pods if "watch" in request.query else list_pods)(request)
+        return web.Response() if "watch" in request.query else page()
+
+    app = web.Application()
+    app.add_routes([web.get("/{path:.*}", answer)])
+    async with Server(app, handler_cancellation=True) as server:
+        address = models.Cluster(server=str(server.make_url("/")))
+        yield lightkube.KubeConfig.from_one(cluster=address, user=models.User(token="t"))
+
+
 async def test_a_refused_page_a_junk_object_and_an_expired_watch_each_cost_only_themselves():
-    """A real API server cannot be made to do these on cue."""
-
-    def pod(name, cpu="1"):
-        return pod_manifest(name, node="a", requests={"cpu": cpu}, metadata={"uid": name})
-
-    def page(*items, **metadata):
-        return web.json_response({"metadata": {"resourceVersion": "1"} | metadata, "items": items})
-
-    def events(*pairs):
-        return web.Response(text="".join(json.dumps({"type": kind, "object": item}) + "\n" for kind, item in pairs))
-
-    script = [
+    pages = [
         page(pod("first"), pod("junk", "1K"), {"spec": []}, **{"continue": "next"}),
         web.Response(status=429),
         page(pod("second")),
-        events(("BOOKMARK", {"metadata": {"resourceVersion": "7"}})),
-        events(("ADDED", pod("third")), ("ERROR", {"code": 410})),
         page(pod("first"), pod("third")),
     ]
-    asked, changes = [], []
+    watches = [
+        lines(("BOOKMARK", {"metadata": {"resourceVersion": "7"}})),
+        lines(("ADDED", pod("third")), ("ERROR", {"code": 410})),
+    ]
+    fleet, tokens, versions, seen = Rig().fleet, [], [], []
 
-    async def answer(request):
-        if request.path.endswith("/pods") and script:
-            asked.append(request.query.get("continue") or request.query.get("resourceVersion"))
-            return script.pop(0)
-        return events() if "watch" in request.query else page()
+    async def list_pods(request):
+        tokens.append(request.query["continue"])
+        seen.append(by_name(fleet.cluster))
+        return pages.pop(0)
 
-    app, cluster = web.Application(), Cluster(watched=True)
-    app.add_routes([web.get("/{path:.*}", answer)])
-    cluster.pod_listeners.append(lambda before, after: changes.append(f"+{after.name}" if after else f"-{before.name}"))
-    async with Server(app) as server:
-        address = models.Cluster(server=str(server.make_url("/")))
-        async with watching(lightkube.KubeConfig.from_one(cluster=address, user=models.User(token="t")), cluster):
-            await until(lambda: len(changes) == 4)
-    assert changes == ["+first", "+second", "+third", "-second"]
-    assert asked == [None, "next", "next", "1", "7", None]
+    async def watch_pods(request):
+        versions.append(request.query["resourceVersion"])
+        await until(lambda: "second" in fleet.cluster.pods or not watches)
+        return web.Response(text=watches.pop(0) if watches else "")
+
+    async with mock_api(list_pods, watch_pods) as config, watching(config, fleet) as cluster:
+        await until(lambda: cluster.synced and not pages and set(cluster.pods) == {"first", "third"})
+    assert [list(pods) for pods in seen] == [[], ["first"], ["first"], ["first", "second", "third"]]
+    assert all(cluster.pods[name] is seen[-1][name] for name in cluster.pods)
+    assert (tokens, versions[:2]) == (["", "next", "next", ""], ["1", "7"])
+
+
+@pytest.mark.parametrize("snapshot", ["lasts", "is compacted", "is compacted, with no token to go on"])
+async def test_it_comes_into_step_although_the_list_takes_longer_than_the_server_keeps_events(snapshot):
+    """Each page takes as long as ten changes, and the server keeps the last fifteen."""
+    draw, fleet = random.Random(50), Rig().fleet
+    truth = {f"p{n:02}": "1" for n in range(40)}  # each pod's CPUs
+    events, snapshots, watchers = [], {}, []
+
+    def change():
+        name, version = f"p{draw.randrange(50):02}", str(len(events) + 1)
+        gone = name in truth and draw.random() < 0.4
+        events.append(("DELETED" if gone else "MODIFIED", pod(name, truth.pop(name) if gone else version, version)))
+        truth.update({} if gone else {name: version})
+
+    async def list_pods(request):
+        version, _, after = request.query["continue"].partition("/")
+        if not version:
+            snapshots[version := str(len(events))] = dict(truth)
+        else:
+            for _ in range(10):
+                change()
+                await until(lambda: all(sent == [len(events)] for sent in watchers))
+            if snapshot != "lasts" and int(version) < len(events) - 15:
+                snapshots[str(len(events))] = dict(truth)
+                return page(
+                    status=410, **({"continue": f"{len(events)}/{after}"} if snapshot == "is compacted" else {})
+                )
+        size = 8 if int(request.query["limit"]) else len(truth)
+        items = [pod(name, cpu) for name, cpu in sorted(snapshots[version].items()) if name > after]
+        more = {"continue": f"{version}/{items[size - 1]['metadata']['name']}"} if items[size:] else {}
+        return page(*items[:size], resourceVersion=version, **more)
+
+    async def watch_pods(request):
+        sent, response = [int(request.query["resourceVersion"])], web.StreamResponse()
+        if sent[0] < len(events) - 15:
+            return web.Response(text=lines(("ERROR", {"code": 410})))
+        watchers[:] = [sent]
+        try:
+            await response.prepare(request)
+            while True:
+                await until(lambda: len(events) > sent[0])
+                await response.write(lines(events[sent[0]]).encode())
+                sent[0] += 1
+        finally:
+            watchers[:] = [other for other in watchers if other is not sent]
+
+    def known():
+        return {name: str(each.requests.cpu_millicores // 1000) for name, each in fleet.cluster.pods.items()}
+
+    async with mock_api(list_pods, watch_pods) as config, watching(config, fleet):
+        await until(lambda: known() == truth)
+    assert len(events) > 15
 
 
 async def test_it_survives_an_api_server_restart_that_expires_its_watch(own_kube):

@@ -5,20 +5,20 @@ from elbowroom.backend.fleet.cluster import ClusterNode, ClusterPod, Resources
 from elbowroom.backend.fleet.facts import NodeSettings
 from elbowroom.backend.oversubscription.settings import ControllerSettings
 from elbowroom.backend.oversubscription.steering import Steering
-from elbowroom.backend.pod_readings import PodReadings
+from elbowroom.backend.pod_readings import NO_PODS, PodReadings
 from elbowroom.backend.readings import Reading
 from tests.support.lending import GIB, PLAIN, Lending
 
 
 def watched(**settings):
     rig = Lending(watched=True, **settings)
-    rig.cluster.put_node(ClusterNode("a"))
+    rig.fleet.put_node(ClusterNode("a"))
     rig.cluster.synced = True
     return rig
 
 
 def add_pod(rig, uid, **fields):
-    rig.cluster.put_pod(ClusterPod(uid, name=uid, node="a", **{"started_at": rig.now - 600} | fields))
+    rig.fleet.put_pod(ClusterPod(uid, name=uid, node="a", **{"started_at": rig.now - 600} | fields))
 
 
 def cuts(rig, node="a"):
@@ -83,7 +83,7 @@ def test_a_borrower_that_starts_bursts_and_ends_between_pod_readings_never_dents
         interval(0, 0, 9, reading=(3, 9))
     interval(3, 3, 3, reading=(3, 3))
     interval(3, 3, 0, reading=None)
-    rig.cluster.remove_pod("batch")
+    rig.fleet.remove_pod("batch")
     interval(0, 0, 0, reading=None)
     assert rig.offer("a").inputs["history_seconds"] >= 600
 
@@ -101,7 +101,7 @@ def test_a_rise_beyond_what_a_new_borrower_asked_for_is_protected_use():
 def test_borrowers_whose_use_is_unknown_are_not_learned_as_protected_use():
     rig = watched(warm_up=0)
     add_pod(rig, "batch", evictable=True)
-    for pods in ({"batch": (6, 0)}, PodReadings(5, (), "no cgroups"), {"batch": (6, 0)}):
+    for pods in ({"batch": (6, 0)}, PodReadings(5, NO_PODS, "no cgroups"), {"batch": (6, 0)}):
         rig.load("a", cpu=10, pods=pods)
         rig.run(900)
     assert rig.offer("a").cpu_millicores == 8320
@@ -161,13 +161,13 @@ def test_traffic_cuts_the_offer_only_near_a_stated_capacity_and_by_the_busiest_s
 
 def test_the_kubelets_reservation_is_not_lent():
     rig = watched(**PLAIN)
-    rig.cluster.put_node(ClusterNode("a", allocatable=Resources(15_000, 48 * GIB)))
+    rig.fleet.put_node(ClusterNode("a", allocatable=Resources(15_000, 48 * GIB)))
     rig.load("a")
     rig.run(5)
     assert (rig.offer("a").amounts, cuts(rig)) == ((8800, 32 * GIB), ["reserved"])
 
 
-@pytest.mark.parametrize("pods", [PodReadings(15, ()), PodReadings(15, (), "no pod cgroups were found")])
+@pytest.mark.parametrize("pods", [PodReadings(15, NO_PODS), PodReadings(15, NO_PODS, "no pod cgroups were found")])
 def test_a_node_whose_running_pods_cannot_be_seen_lends_nothing(pods):
     rig = watched(**PLAIN)
     rig.load("a", pods=pods)
@@ -181,7 +181,7 @@ def test_a_node_whose_running_pods_cannot_be_seen_lends_nothing(pods):
 
 def test_stale_unknown_disabled_and_unmeasured_nodes_offer_nothing_and_say_why():
     rig = watched(overrides=[{"selector": "gpu", "enabled": False}])
-    rig.cluster.put_node(ClusterNode("disabled", labels={"gpu": "1", names.OVERSUBSCRIPTION_LABEL: "true"}))
+    rig.fleet.put_node(ClusterNode("disabled", labels={"gpu": "1", names.OVERSUBSCRIPTION_LABEL: "true"}))
     rig.load("stale", cpu=0.3)
     rig.run(300)
     rig.loads.clear()
@@ -198,7 +198,7 @@ def test_what_was_learned_is_dropped_when_it_no_longer_applies(change):
     rig.load("a")
     rig.run(600)
     if change == "policy":
-        rig.cluster.put_node(ClusterNode("a", labels={"pool": "batch"}))
+        rig.fleet.put_node(ClusterNode("a", labels={"pool": "batch"}))
     elif change == "size":
         rig.load("a", cpu_capacity=8)
     else:

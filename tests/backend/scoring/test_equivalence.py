@@ -70,11 +70,11 @@ def change(world, chance, step):
         case 3:
             world.bind(name, some_pod(chance, f"u{chance.randrange(12)}"))
         case 4:
-            world.cluster.remove_pod(f"u{chance.randrange(12)}")
+            world.fleet.remove_pod(f"u{chance.randrange(12)}")
         case 5:
             world.add_node(name, cpu=chance.choice([4, 16]), extended=((GPU, chance.randrange(3)),))
         case 6:
-            world.cluster.remove_node(name)
+            world.fleet.remove_node(name)
             if name in world.fleet.nodes:
                 world.fleet.forget(world.fleet.nodes[name])
         case 7:

@@ -33,7 +33,7 @@ def test_requests_must_fit_where_the_allocatable_is_known():
         "crowded": "insufficient pods: 1 requested, 0 free; insufficient cpu: 2000m requested, 1000m free; "
         "insufficient memory: 2048Mi requested, 1024Mi free",
     }
-    world.cluster.remove_pod(tenant.uid)
+    world.fleet.remove_pod(tenant.uid)
     assert world.refusals(wanted)["crowded"].startswith("insufficient memory")
     world.reload(requests_fit=False)
     assert world.refusals(wanted) == {}
@@ -104,7 +104,7 @@ def test_shadow_mode_refuses_nothing_answers_equal_points_and_counts_other_choic
         assert not world.placements.guessed.pods
         world.bind(node, msgspec.structs.replace(world.bind(node, wanted), terminating=True))
     world.bind("hot")
-    assert (world.pipeline.shadow.same, world.pipeline.shadow.different) == (1, 2)
+    assert (world.fleet.shadow.same, world.fleet.shadow.different) == (1, 2)
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def test_a_pod_on_one_guest_counts_against_those_that_share_its_sockets(world):
         "right": curve(0.25),
         "wide": curve(0.875),
     }
-    world.cluster.remove_pod(bound.uid)
+    world.fleet.remove_pod(bound.uid)
     world.points(pod(bandwidth=8 * GB), ["wide"])
     assert world.scores()["left"] == curve(0.875) and world.scores()["right"] == curve(0.375)
 

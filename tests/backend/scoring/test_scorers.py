@@ -215,14 +215,14 @@ def test_a_forgotten_node_leaves_nothing_to_the_next():
     assert world.scores() == {"new": curve(0.25)}
 
 
-@pytest.mark.parametrize(("nodes", "seconds"), [(300, 1), (1500, 3)])
-def test_a_large_fleets_medians_follow_its_samples_within_a_second_for_each_500_nodes(nodes, seconds):
+@pytest.mark.parametrize("nodes", [300, 1500])
+def test_a_large_fleets_medians_follow_its_samples_within_a_second(nodes):
     world = World(weights={"memory-bandwidth": 1})
     for index in range(nodes):
         world.report(f"n{index}")
     assert world.scores()["n0"] == 50
     world.report("n1", **traffic(8))
-    world.now += seconds - 0.5
+    world.now += 0.5
     assert world.scores()["n0"] == 50
     world.now += 0.5
     assert world.scores()["n0"] == curve(0.25)

@@ -187,6 +187,44 @@ async def test_samples_of_a_system_deleted_by_hand_do_not_stay(store, database_u
     assert [count(database_url, table) for table in ("samples", "socket_samples", "nodes")] == [1, 2, 1]
 
 
+@pytest.mark.parametrize("damage", [b"\xc1", b"", msgspec.msgpack.encode([1]), msgspec.msgpack.encode({7: [2**40]})])
+async def test_a_damaged_entry_of_the_queue_costs_one_warning_and_no_sample(store, database_url, damage, caplog):
+    first, second = [(await store.register(name)).system_id for name in "ab"]
+    await store.add(first, busy(NOW, 1.0))
+    sql(database_url, "UPDATE rollup_queue SET buckets = :damage", damage=damage)
+    await store.add(second, busy(NOW, 2.0))
+    keeper, rolled = Keeper(store), "SELECT cpu_used FROM samples_5m ORDER BY system_id"
+    for _ in range(2):
+        await keeper.catch_up(NOW + HOUR)
+    assert (sql(database_url, rolled), count(database_url, "rollup_queue")) == ([(2.0,)], 0)
+    await keeper.catch_up(NOW + 2 * DAY)
+    assert sql(database_url, rolled) == [(1.0,), (2.0,)]
+    assert [record.levelname for record in caplog.records if "damaged" in record.message] == ["WARNING"]
+
+
+async def test_a_damaged_record_of_expired_samples_does_not_stop_a_systems_expiry(store, database_url):
+    system, keeper = (await store.register("a")).system_id, Keeper(store)
+    await store.add(system, busy(NOW, 1.0), busy(NOW + 10, 1.0))
+    await keeper.catch_up(NOW + 2 * DAY)
+    sql(database_url, "UPDATE expired_samples SET times = :damage", damage=b"\xc1")
+    await store.add(system, busy(NOW + 5, 4.0))
+    await keeper.catch_up(NOW + 2 * DAY)
+    assert (sql(database_url, "SELECT cpu_used FROM samples_5m"), count(database_url, "samples")) == ([(2.0,)], 0)
+
+
+async def test_a_rollup_is_sealed_as_it_stands_only_if_it_has_every_sample(store, database_url):
+    keeper, ids = Keeper(store), [(await store.register(name)).system_id for name in ("current", "outdated")]
+    for system in ids:
+        await store.add(system, busy(NOW, 2.0))
+    await keeper.catch_up(NOW + HOUR)
+    sql(database_url, "UPDATE samples_5m SET ipc = 9")  # a mark that computing it again would remove
+    await store.add(ids[1], busy(NOW + 5, 4.0))
+    await keeper.catch_up(NOW + 2 * DAY)
+    rows = sql(database_url, "SELECT sealed, cpu_used, ipc FROM samples_5m ORDER BY system_id")
+    assert rows == [(1, 2.0, 9.0), (1, 3.0, None)]
+    assert sql(database_url, "SELECT DISTINCT sealed FROM socket_samples_5m") == [(1,)]
+
+
 async def test_only_the_leader_works(store, database_url):
     await store.add((await store.register("a")).system_id, busy(NOW - 2 * DAY, 1.0))
     asked = []

@@ -1,11 +1,12 @@
 import pytest
 
 from elbowroom.backend.sources import Claim, Source
-from elbowroom.backend.store import recommendations, systems
+from elbowroom.backend.store import policy_states, recommendations, systems
 from elbowroom.backend.store.database import Database
-from elbowroom.backend.upkeep.offers import OfferKeeper
+from elbowroom.backend.upkeep.offers import OfferCheckpointer
 from elbowroom.v1.identity import derive_uuid
 from tests.support.lending import PLAIN, Lending
+from tests.support.store import source
 
 
 @pytest.fixture
@@ -18,12 +19,12 @@ def database(database_url):
 async def replica(database, now=None, leading=True, **settings):
     rig = Lending(now=now, **settings)
     rig.leadership.leading = leading
-    rig.keeper = OfferKeeper(rig.lender, database, rig.leadership, rig.clock)
-    source = Source(Claim(derive_uuid("test", "a"), "a"))
+    rig.keeper = OfferCheckpointer(rig.fleet, database, rig.leadership)
+    who = Source(Claim(derive_uuid("test", "a"), "a"))
     rig.load("a")
     rig.run(5)
-    registration = await database.run(systems.register, source, rig.now, 60, lambda name: True)
-    rig.fleet.register(rig.fleet.nodes["a"], source, registration)
+    registration = await database.run(systems.register, who, rig.now, 60, lambda name: True)
+    rig.fleet.register(rig.fleet.nodes["a"], who, registration)
     return rig
 
 
@@ -85,3 +86,22 @@ async def test_changes_of_over_a_tenth_are_stored_with_their_reasons(database):
     assert [row.cpu_millicores for row in rows] == [8800, 4800, 8800, 0]
     assert (rows[1].policy, rows[1].inputs["cpu_used"]) == ("koordinator", pytest.approx(8))
     assert rows[-1].reason.startswith("stale")
+
+
+async def test_every_state_is_saved_in_turn_although_more_change_than_a_round_saves(database):
+    rig, sources = Lending(policy="volcano"), [source(f"n{number}") for number in range(600)]
+    keeper = OfferCheckpointer(rig.fleet, database, rig.leadership)
+    for each in sources:
+        rig.load(each.claim.name)
+    rig.run(10, interval=10)
+
+    def register(connection):
+        return [systems.register(connection, each, rig.now, 60, lambda name: True) for each in sources]
+
+    for each, registration in zip(sources, await database.run(register), strict=True):
+        rig.fleet.register(rig.fleet.systems[each.claim], each, registration)
+    for _ in range(3):
+        rig.run(10, interval=10)
+        assert len(rig.lender.unsaved) == 600
+        await keeper.keep()
+    assert len(await database.run(policy_states.load)) == 600

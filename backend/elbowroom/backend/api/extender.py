@@ -21,7 +21,7 @@ from elbowroom.backend.api.scheduler_requests import (
     route,
 )
 from elbowroom.backend.fleet.cluster import ClusterPod
-from elbowroom.backend.scoring.advice import Adviser
+from elbowroom.backend.scoring.advice import SchedulerPolicy
 from elbowroom.backend.scoring.pipeline import Pipeline
 from elbowroom.backend.scoring.ranking import Ranking
 from elbowroom.backend.scoring.stopwatch import Stopwatch
@@ -40,7 +40,7 @@ class _Priority(msgspec.Struct, rename="pascal", gc=False):
 
 class Extender:
     def __init__(self, pipeline: Pipeline, registry: CollectorRegistry) -> None:
-        self._pipeline, self._adviser = pipeline, Adviser(pipeline)
+        self._pipeline, self._policy = pipeline, SchedulerPolicy(pipeline)
         self._seconds = Histogram(
             "elbowroom_extender_request_duration_seconds",
             "Time from a kube-scheduler's request being read to its answer being ready.",
@@ -66,7 +66,7 @@ class Extender:
 
     def _filter(self, question: _Question, stopwatch: Stopwatch) -> tuple[Ranking, object]:
         pod, names, nodes = question
-        ranking, refused = self._adviser.filter(pod, names, stopwatch)
+        ranking, refused = self._policy.filter(pod, names, stopwatch)
         reply: dict[str, object] = {"Nodes": None, "NodeNames": None, "Error": ""}
         reply["FailedNodes"] = {name: f"elbowroom: {reason}" for name, reason in refused.items()}
         if nodes is None:
@@ -76,7 +76,7 @@ class Extender:
         return ranking, reply
 
     def _prioritize(self, question: _Question, stopwatch: Stopwatch) -> tuple[Ranking, object]:
-        ranking, points = self._adviser.prioritize(question.pod, question.names, stopwatch)
+        ranking, points = self._policy.prioritize(question.pod, question.names, stopwatch)
         return ranking, list(map(_Priority, question.names, np.rint(points).astype(np.int8).tolist()))
 
 
@@ -85,7 +85,7 @@ class _Tallies(Collector):
         self._pipeline = pipeline
 
     def collect(self) -> Iterator[Metric]:
-        cache, shadow = self._pipeline.cache, self._pipeline.shadow
+        cache, shadow = self._pipeline.cache, self._pipeline.fleet.shadow
         lookups = CounterMetricFamily(
             "elbowroom_equivalence_cache_lookups", "One node's filter result for one pod, sought.", labels=["result"]
         )

@@ -1,17 +1,15 @@
 """`FleetService`: nodes, pods, victims and workloads from memory, and history from the store."""
 
 import bisect
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 import grpc
 
 from elbowroom.backend.api import history_calls, messages
-from elbowroom.backend.api.survey import paced
-from elbowroom.backend.fleet.fleet import Fleet
-from elbowroom.backend.fleet.neighbours import Neighbours
 from elbowroom.backend.fleet.system import System
-from elbowroom.backend.fleet.workloads import Workloads
+from elbowroom.backend.loops import paced
+from elbowroom.backend.state import FleetState
 from elbowroom.backend.store.database import Database
 from elbowroom.v1 import fleet_pb2 as pb
 from elbowroom.v1 import fleet_pb2_grpc
@@ -25,11 +23,9 @@ _MOST_VICTIMS = 2000
 
 
 class FleetService(fleet_pb2_grpc.FleetServiceServicer):
-    def __init__(
-        self, fleet: Fleet, workloads: Workloads, neighbours: Neighbours, database: Database, clock: Callable[[], float]
-    ) -> None:
-        self._fleet, self._workloads, self._neighbours = fleet, workloads, neighbours
-        self._database, self._clock = database, clock
+    def __init__(self, fleet: FleetState, database: Database) -> None:
+        self._fleet, self._workloads, self._neighbours = fleet, fleet.workloads, fleet.neighbours
+        self._database, self._clock = database, fleet.clock
 
     def register(self, server: grpc.aio.Server) -> None:
         fleet_pb2_grpc.add_FleetServiceServicer_to_server(self, server)
@@ -62,10 +58,8 @@ class FleetService(fleet_pb2_grpc.FleetServiceServicer):
         return response
 
     def _why_unknown(self, system: System | None, namespace: str) -> str | None:
-        if system is None:
-            return "no agent has reported under this name"
-        if system.pods_unknown or self._fleet.state(system, self._clock()) != "fresh":
-            return system.pods_unknown or "the node is stale"
+        if (reason := self._fleet.why_pods_are_unknown(system, self._clock())) or system is None:
+            return reason
         if namespace and system.pods and not self._fleet.cluster.pods_on(system.name):
             return "their namespaces are not known: the backend must watch their cluster"
         return None
@@ -104,7 +98,7 @@ class FleetService(fleet_pb2_grpc.FleetServiceServicer):
 
     async def GetHistory(self, request: pb.GetHistoryRequest, context: Context) -> pb.GetHistoryResponse:
         async with history_calls.translated(context):
-            return await history_calls.history(self._fleet, self._database, request, self._clock())
+            return await history_calls.history(self._fleet, self._database, request, self._clock.wall())
 
     async def ExportSamples(
         self, request: pb.ExportSamplesRequest, context: Context

@@ -11,6 +11,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from elbowroom.backend.link import messages as link
 from elbowroom.backend.security import listener
 from elbowroom.backend.security.guard import Guard
 from elbowroom.backend.security.refusal import release_frames
@@ -60,7 +61,7 @@ class GrpcServer:
 async def start_grpc(address: str, services: Sequence[Service], guard: Guard) -> GrpcServer:
     _allow_many_connections()
     server = grpc.aio.server(interceptors=[_Gate(guard)], options=SERVER_OPTIONS)
-    names = _register(services, server)
+    names = [name for name in _register(services, server) if name != link.SERVICE]
     servicer = health.aio.HealthServicer()
     for name in names:
         await servicer.set(name, health_pb2.HealthCheckResponse.SERVING)
@@ -108,11 +109,26 @@ class _Gate(grpc.aio.ServerInterceptor):
     ) -> Any:
         handler = await continuation(details)
         if handler is None:
-            return None
+            return _served_elsewhere(details.method, self._guard.options.role)
+        if details.method == link.METHOD:
+            return _guarded(handler, self._guard.admit_link)
         if details.method == REPORT_METHOD:
             return _guarded(handler, None)  # it admits its callers itself, as it needs to know who they are
         admit = self._guard.admit_anyone if details.method.startswith(OPEN_SERVICES) else self._guard.admit_reader
         return _guarded(handler, admit)
+
+
+def _served_elsewhere(method: str, role: str) -> Any:
+    """Tells a caller that has reached the wrong role where to go."""
+    wanted = "ingest" if method == REPORT_METHOD else "core"
+    if role in ("all", wanted) or not method.startswith("/elbowroom."):
+        return None
+
+    async def refuse(_requests: object, context: Context) -> None:
+        message = f"this backend has --role {role}; this call belongs to one with --role {wanted}"
+        await context.abort(grpc.StatusCode.FAILED_PRECONDITION, message)
+
+    return grpc.stream_stream_rpc_method_handler(refuse)
 
 
 def _guarded(handler: Any, admit: Callable[[Context, bool], Awaitable[None]] | None) -> Any:
@@ -124,6 +140,10 @@ def _guarded(handler: Any, admit: Callable[[Context, bool], Awaitable[None]] | N
             return handler.request_deserializer(data) if handler.request_deserializer else data
         except Exception:  # each protobuf runtime has its own
             return None
+
+    def encode(response: Any) -> Any:
+        """An answer that many callers share comes already encoded."""
+        return response if isinstance(response, bytes) else handler.response_serializer(response)
 
     async def call(request: Any, context: Context) -> Any:
         try:
@@ -148,7 +168,7 @@ def _guarded(handler: Any, admit: Callable[[Context, bool], Awaitable[None]] | N
 
     # A single request is decoded only once its caller is admitted.
     deserializer = handler.request_deserializer if handler.request_streaming else None
-    return getattr(grpc, f"{kind}_rpc_method_handler")(call, deserializer, handler.response_serializer)
+    return getattr(grpc, f"{kind}_rpc_method_handler")(call, deserializer, encode)
 
 
 def _allow_many_connections() -> None:

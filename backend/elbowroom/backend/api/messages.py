@@ -97,7 +97,7 @@ def node_status(fleet: Fleet, name: str, system: System | None, now: float) -> f
             clock_skew=system.clock_skew,
             dropped_samples=system.dropped_samples,
             agent_version=reporter.agent_version or None,
-            pod_count=None if system.pods_unknown else len(system.pods),
+            pod_count=None if system.why_pods_are_unknown(system.observed_at) else len(system.pods),
         )
     )
     return status

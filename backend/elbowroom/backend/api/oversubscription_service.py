@@ -1,22 +1,19 @@
-"""`OversubscriptionService`: the lender's offers over gRPC."""
-
-import asyncio
+"""`OversubscriptionService`: offers over gRPC."""
 
 import grpc
 import msgspec
 
-from elbowroom.backend.oversubscription.lender import Lender
+from elbowroom.backend.loops import paced
+from elbowroom.backend.oversubscription.lender import OfferEngine
 from elbowroom.backend.oversubscription.offer import Offer
 from elbowroom.v1 import oversubscription_pb2 as pb
 from elbowroom.v1 import oversubscription_pb2_grpc
 from elbowroom.v1.limits import MAX_NAME_LENGTH, MAX_SYSTEMS
 
-_SLICE = 25  # offers between two turns of the event loop
-
 
 class OversubscriptionService(oversubscription_pb2_grpc.OversubscriptionServiceServicer):
-    def __init__(self, lender: Lender) -> None:
-        self._lender = lender
+    def __init__(self, offers: OfferEngine) -> None:
+        self._offers = offers
 
     def register(self, server: grpc.aio.Server) -> None:
         oversubscription_pb2_grpc.add_OversubscriptionServiceServicer_to_server(self, server)
@@ -30,10 +27,8 @@ class OversubscriptionService(oversubscription_pb2_grpc.OversubscriptionServiceS
             limits = f"at most {MAX_SYSTEMS} nodes, each in at most {MAX_NAME_LENGTH} characters"
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"name {limits}")
         response = pb.GetRecommendationsResponse()
-        for count, name in enumerate(request.nodes or sorted(self._lender.fleet.nodes), 1):
-            response.recommendations.append(_message(self._lender.offer(name)))
-            if count % _SLICE == 0:
-                await asyncio.sleep(0)
+        async for name in paced(request.nodes or sorted(self._offers.fleet.nodes)):
+            response.recommendations.append(_message(self._offers.offer(name)))
         return response
 
 

@@ -1,9 +1,7 @@
 """Between the pipeline's structs and scoring.proto."""
 
-import asyncio
 import math
 from collections.abc import Mapping
-from itertools import count
 
 import msgspec
 import numpy as np
@@ -14,14 +12,13 @@ from elbowroom.backend.fleet.demand import Demand
 from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.kube.manifests import check_names, manifest_pod
 from elbowroom.backend.kube.requests import resources
+from elbowroom.backend.loops import paced
 from elbowroom.backend.quantity import whole
 from elbowroom.backend.scoring.ranking import Ranking
 from elbowroom.backend.scoring.signals import Rows
 from elbowroom.v1 import scoring_pb2
 from elbowroom.v1.errors import ElbowroomError
 from elbowroom.v1.limits import MAX_POD_BYTES
-
-_SLICE = 250
 
 
 def pod_from(message: scoring_pb2.PodToPlace, owners: Mapping[str, str]) -> ClusterPod:
@@ -60,7 +57,7 @@ async def add_scores(
     reasons, bus = ranking.reasons(), ranking.inputs.bus
     known, estimated = (ranking.fresh & ~np.isnan(bus.traffic)).tolist(), bus.estimated.tolist()
     parts = [(scorer, part.tolist()) for scorer, part in ranking.parts.items()]
-    for done, index, node in zip(count(1), order.tolist(), ranking.nodes(order), strict=False):
+    async for index, node in paced(zip(order.tolist(), ranking.nodes(order), strict=True)):
         system, listed = fleet.nodes.get(node.node), fleet.cluster.nodes.get(node.node)
         scores.add(
             node=node.node,
@@ -74,5 +71,3 @@ async def add_scores(
             memory_traffic_source=("estimated" if estimated[index] else "measured") if known[index] else None,
             scorers={scorer: part[index] for scorer, part in parts} if node.state == "fresh" else None,
         )
-        if done % _SLICE == 0:
-            await asyncio.sleep(0)

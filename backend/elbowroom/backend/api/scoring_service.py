@@ -5,6 +5,7 @@ import contextlib
 import uuid
 from collections.abc import AsyncIterator
 from typing import Any
+from weakref import WeakValueDictionary
 
 import grpc
 import msgspec
@@ -12,6 +13,7 @@ import numpy as np
 
 from elbowroom.backend.api.scoring_messages import add_scores, demand_message, pod_from
 from elbowroom.backend.fleet.cluster import ClusterPod
+from elbowroom.backend.loops import Shared
 from elbowroom.backend.scoring.pipeline import Pipeline
 from elbowroom.backend.scoring.ranking import Ranking
 from elbowroom.backend.scoring.stopwatch import Stopwatch
@@ -21,12 +23,15 @@ from elbowroom.v1.limits import MAX_SYSTEMS
 
 _Context = grpc.aio.ServicerContext[Any, Any]
 _Request = scoring_pb2.ScoreNodesRequest | scoring_pb2.SelectNodeRequest | scoring_pb2.WatchScoresRequest
-_DEFAULT_INTERVAL, _LEAST_INTERVAL, _LONGEST_INTERVAL = 1.0, 0.1, 86400.0
+_LEAST_INTERVAL, _LONGEST_INTERVAL = 0.1, 86400.0
+_WATCH_TURN_SECONDS = 0.001  # between two streams' updates, which leaves the event loop to the schedulers
 
 
 class ScoringService(scoring_pb2_grpc.ScoringServiceServicer):
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline, self._fleet = pipeline, pipeline.fleet
+        self._watched = WeakValueDictionary[bytes, Shared[tuple[object, bytes]]]()  # by question, while it has streams
+        self._watch_turn = asyncio.Lock()
 
     def register(self, server: grpc.aio.Server) -> None:
         scoring_pb2_grpc.add_ScoringServiceServicer_to_server(self, server)
@@ -49,7 +54,7 @@ class ScoringService(scoring_pb2_grpc.ScoringServiceServicer):
             pod = self._pod(request) or ClusterPod()
             if request.reserve:
                 pod = pod if pod.uid else msgspec.structs.replace(pod, uid=str(uuid.uuid4()))
-                pipeline.placements.withdraw(pod)
+                self._fleet.withdraw(pod)
             stopwatch.lap("decode")
             ranking = pipeline.rank(self._names(request), pod, request.profile, stopwatch=stopwatch)
         response = scoring_pb2.SelectNodeResponse(profile=ranking.profile_name, demand=_demand(pod, ranking))
@@ -62,24 +67,37 @@ class ScoringService(scoring_pb2_grpc.ScoringServiceServicer):
             response.outcome = "selected"
             response.selected.CopyFrom(await self._score(ranking, chosen))
             if request.reserve:
-                pipeline.placements.guess(pod, ranking.inputs.demand, ranking.names[chosen])
+                self._fleet.guess(pod, ranking.inputs.demand, ranking.names[chosen])
         return response
 
-    async def WatchScores(
-        self, request: scoring_pb2.WatchScoresRequest, context: _Context
-    ) -> AsyncIterator[scoring_pb2.WatchScoresResponse]:
-        interval = request.interval if request.interval > 0 else _DEFAULT_INTERVAL
-        sent: object = None
+    async def WatchScores(self, request: scoring_pb2.WatchScoresRequest, context: _Context) -> Any:
+        """Streams that ask the same question share one ranking, and all streams take turns."""
+        interval = min(max(request.interval, _LEAST_INTERVAL), _LONGEST_INTERVAL) if request.interval > 0 else 1.0
+        request.ClearField("interval")
+        question = request.SerializeToString(deterministic=True)
+        answer = self._watched.setdefault(question, Shared(lambda: self._watch_answer(request)))
+        sent = None
         while True:
-            async with _refusing_bad_input(context):  # a reload can take the profile away
-                ranking = self._timed_rank("WatchScores", request, self._pod(request))
-            arrays = ranking.scores.round(2), ranking.fresh, ranking.verdicts, ranking.inputs.about.origin
-            state = ranking.profile_name, ranking.names, [array.tobytes() for array in arrays]
+            async with _refusing_bad_input(context), self._watch_turn:  # a reload can take the profile away
+                state, response = await answer.get(max_age=(interval if sent else _LEAST_INTERVAL) / 2)
+                await asyncio.sleep(_WATCH_TURN_SECONDS)
             if state != sent:
-                sent, response = state, scoring_pb2.WatchScoresResponse(profile=ranking.profile_name)
-                await add_scores(response.scores, ranking, ranking.order(), self._fleet)
+                sent = state
                 yield response
-            await asyncio.sleep(min(max(interval, _LEAST_INTERVAL), _LONGEST_INTERVAL))
+            del response  # or each idle stream would hold its last answer
+            await asyncio.sleep(interval)
+
+    async def _watch_answer(self, request: scoring_pb2.WatchScoresRequest) -> tuple[object, bytes]:
+        """What a subscriber would count as a change, and the encoded response."""
+        ranking = self._timed_rank("WatchScores", request, self._pod(request))
+        arrays = ranking.scores.round(2), ranking.fresh, ranking.verdicts, ranking.inputs.about.origin
+        response = scoring_pb2.WatchScoresResponse(profile=ranking.profile_name)
+        await add_scores(response.scores, ranking, ranking.order(), self._fleet)
+        return (
+            ranking.profile_name,
+            ranking.names,
+            [array.tobytes() for array in arrays],
+        ), response.SerializeToString()
 
     async def ExplainScore(
         self, request: scoring_pb2.ExplainScoreRequest, context: _Context

@@ -14,7 +14,7 @@ from elbowroom.backend.api.scheduler_requests import (
     route,
 )
 from elbowroom.backend.fleet.cluster import ClusterPod
-from elbowroom.backend.scoring.advice import Adviser
+from elbowroom.backend.scoring.advice import SchedulerPolicy
 from elbowroom.backend.scoring.pipeline import Pipeline
 from elbowroom.backend.scoring.ranking import Ranking
 from elbowroom.backend.scoring.stopwatch import Stopwatch
@@ -25,7 +25,7 @@ _UNRESOLVABLE = 3  # not by preemption either: evicting a pod would not move the
 
 class Volcano:
     def __init__(self, pipeline: Pipeline, registry: CollectorRegistry) -> None:
-        self._pipeline, self._adviser = pipeline, Adviser(pipeline)
+        self._pipeline, self._policy = pipeline, SchedulerPolicy(pipeline)
         self._seconds = Histogram(
             "elbowroom_volcano_request_duration_seconds",
             "Time from a request of Volcano's being read to its answer being ready.",
@@ -52,11 +52,11 @@ class Volcano:
         return pod if pod.uid else msgspec.structs.replace(pod, uid=name_from(task.get("uid")))
 
     def _predicate(self, question: tuple[ClusterPod, str], stopwatch: Stopwatch) -> tuple[Ranking, object]:
-        ranking, reason = self._adviser.filter_one(*question, stopwatch)
+        ranking, reason = self._policy.filter_one(*question, stopwatch)
         return ranking, {"status": reason and f"elbowroom: {reason}", "code": _UNRESOLVABLE if reason else _SUCCESS}
 
     def _prioritize(self, question: tuple[ClusterPod, list[str]], stopwatch: Stopwatch) -> tuple[Ranking, object]:
-        ranking, points = self._adviser.prioritize(*question, stopwatch)
+        ranking, points = self._policy.prioritize(*question, stopwatch)
         scores = (10 * self._pipeline.settings().volcano_weight * points).round(3).tolist()
         return ranking, {"nodeScore": dict(zip(ranking.names, scores, strict=True)), "errorMessage": ""}
 

@@ -3,25 +3,24 @@
 Trimaran keeps its last snapshot for good when it gets an error, so this always answers, and leaves stale nodes out.
 """
 
-import asyncio
 import math
-from collections.abc import Callable
 
 import msgspec
 from aiohttp import web
 
-from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.system import System
-from elbowroom.backend.scoring.windows import MINUTES, Windows
+from elbowroom.backend.loops import paced
+from elbowroom.backend.scoring.windows import MINUTES
+from elbowroom.backend.state import FleetState
 
-_SLICE = 200
+_SLICE = 100
 _WINDOW = f"{MINUTES}m"
 _RESOURCES = (("cpu", "CPU"), ("memory", "Memory"))
 
 
 class Watcher:
-    def __init__(self, fleet: Fleet, clock: Callable[[], float]) -> None:
-        self._fleet, self._clock, self._windows = fleet, clock, Windows(fleet)
+    def __init__(self, fleet: FleetState) -> None:
+        self._fleet, self._clock, self._windows = fleet, fleet.clock, fleet.windows
 
     def routes(self) -> list[web.AbstractRouteDef]:
         return [web.get("/watcher", self._watcher)]
@@ -32,17 +31,21 @@ class Watcher:
         if host is not None and not systems:
             raise web.HTTPNotFound(text="no fresh node has that name\n")
         # Trimaran counts pods bound after the window's end as not yet measured, so it is the time of the data.
-        end = int(min(max((system.observed_at for system in systems), default=now), now))
+        end = int(min(max((system.observed_at for system in systems), default=now), now)) + self._clock.step()
         nodes: dict[str, msgspec.Raw] = {}
-        for start in range(0, len(systems), _SLICE):
-            await asyncio.sleep(0)
+        async for start in paced(range(0, len(systems), _SLICE)):
             some = systems[start : start + _SLICE]
             means, deviations = (figures.round(3).tolist() for figures in self._windows.statistics(some, now))
             nodes.update(
                 (system.name, _node(system, *row)) for system, *row in zip(some, means, deviations, strict=True)
             )
         window = {"duration": _WINDOW, "start": end - 60 * MINUTES, "end": end}
-        reply = {"timestamp": int(now), "window": window, "source": "elbowroom", "data": {"NodeMetricsMap": nodes}}
+        reply = {
+            "timestamp": int(self._clock.wall()),
+            "window": window,
+            "source": "elbowroom",
+            "data": {"NodeMetricsMap": nodes},
+        }
         return web.Response(body=msgspec.json.encode(reply), content_type="application/json")
 
 

@@ -13,7 +13,7 @@ from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.placements import Placements
 from elbowroom.backend.fleet.workloads import Workloads
 from elbowroom.backend.leadership import Alone
-from elbowroom.backend.oversubscription.lender import Lender
+from elbowroom.backend.oversubscription.lender import OfferEngine
 from elbowroom.backend.parts import Parts
 from elbowroom.backend.readings import Sample
 from elbowroom.backend.store import recommendations
@@ -31,15 +31,15 @@ _TIMEOUT_SECONDS = 120.0
 class Feed:
     def __init__(self, parts: Parts, channel: grpc.Channel, endpoint: Endpoint) -> None:
         self._parts, self._stub, self._endpoint = parts, TelemetryServiceStub(channel), endpoint
-        self._sent_at = parts.clock()
+        self._sent_at = parts.clock.wall()
         self._simulations = [Simulation(node, self._sent_at) for node in NODES]
 
     async def send_history(self) -> None:
         parts = self._parts
         for simulation in self._simulations:
-            parts.fleet.cluster.put_node(simulation.cluster_node())
+            parts.fleet.put_node(simulation.cluster_node())
             for pod in simulation.cluster_pods():
-                parts.fleet.cluster.put_pod(pod)
+                parts.fleet.put_pod(pod)
         histories = [(simulation, list(simulation.history())) for simulation in self._simulations]
         await self._send(histories)
         offers = [row for simulation, samples in histories for row in self._past_offers(simulation, samples)]
@@ -52,7 +52,7 @@ class Feed:
             await self._send_present()
 
     async def _send_present(self) -> None:
-        now = self._parts.clock()
+        now = self._parts.clock.wall()
         # After a laptop's sleep, or a step of its clock, the time in between is a gap.
         duration = now - self._sent_at if 0 < now - self._sent_at < _TIMEOUT_SECONDS else _INTERVAL_SECONDS
         self._sent_at = now
@@ -78,13 +78,14 @@ class Feed:
         name, settings, now = simulation.node.name, self._parts.settings.current.oversubscription, [0.0]
         fleet = Fleet(Cluster())
         fleet.cluster.put_node(simulation.cluster_node())
-        lender = Lender(
+        lender = OfferEngine(
             fleet, Placements(fleet, Workloads(), lambda: now[0]), lambda: settings, Alone(), lambda: now[0]
         )
         system, stored = fleet.admit(simulation.source, 0.0), self._parts.fleet.systems[simulation.source.claim]
         for sample in samples:
             now[0] = sample.observed_at
             fleet.observe(system, sample)
+            lender.observe(system, sample)
             offer = lender.offer(name)
             yield RecommendationRow(now[0], name, stored.id, offer.policy, *offer.amounts, offer.reason)
 

@@ -29,8 +29,7 @@ def _borrowed(fleet: Fleet, system: System, sample: Sample) -> tuple[float | Non
     if sample.pods is not None:
         pods, known = sample.pods.table, sample.pods.unknown_reason is None
     else:
-        recent = sample.observed_at - system.pods_observed_at <= fleet.stale_after
-        pods, known = system.pods, recent and system.pods_unknown is None
+        pods, known = system.pods, system.why_pods_are_unknown(sample.observed_at) is None
     if not known:
         return None, None
     readings = [reading for uid in borrowers if (reading := pods.get(uid))]

@@ -1,10 +1,11 @@
 """What the Kubernetes API says about nodes and pods, reduced to what decisions need."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import msgspec
 
 from elbowroom.backend import names
+from elbowroom.backend.fleet.generations import Generations
 
 
 class Resources(msgspec.Struct, frozen=True, gc=False):
@@ -17,7 +18,7 @@ class Resources(msgspec.Struct, frozen=True, gc=False):
         return next((amount for name, amount in self.extended if name == resource), 0)
 
 
-class ClusterPod(msgspec.Struct, frozen=True, gc=False):
+class ClusterPod(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     """A pod that has not finished: one from the watch, or one that a scheduler is asking about."""
 
     uid: str = ""
@@ -71,8 +72,7 @@ class Cluster:
         self._pods_by_node: dict[str, dict[str, ClusterPod]] = {}
         self._may_borrow: dict[str, dict[str, ClusterPod]] = {}  # a part of those, so that a sample need not scan all
         self.owners: dict[str, str] = {}  # each ReplicaSet and Job, with its controller or else itself, as workloads
-        self.node_listeners: list[Callable[[str], None]] = []
-        self.pod_listeners: list[Callable[[ClusterPod | None, ClusterPod | None], None]] = []  # (before, after)
+        self.changes = Generations()  # of a Node, or of the pods on it
 
     def pods_on(self, node: str) -> Mapping[str, ClusterPod]:
         """A node's pods, by the UID under which its agent reports them."""
@@ -88,44 +88,48 @@ class Cluster:
         extended = pod.requests.extended
         return pod.evictable or (bool(extended) and any(n > 0 and key in self.offer_resources for key, n in extended))
 
-    def put_node(self, node: ClusterNode) -> None:
-        if self.nodes.get(node.name) != node:
-            self.nodes[node.name] = node
-            self._node_changed(node.name)
+    def use_offer_resources(self, resources: frozenset[str]) -> None:
+        """A pod that requests one of these is a borrower."""
+        for name in self._may_borrow if resources != self.offer_resources else ():
+            self.changes.stamp(name)
+        self.offer_resources = resources
+
+    def put_node(self, node: ClusterNode) -> bool:
+        """Returns whether that changed anything."""
+        if self.nodes.get(node.name) == node:
+            return False
+        self.nodes[node.name] = node
+        self.changes.stamp(node.name)
+        return True
 
     def remove_node(self, name: str) -> None:
         if self.nodes.pop(name, None) is not None:
-            self._node_changed(name)
+            self.changes.stamp(name)
 
-    def put_pod(self, pod: ClusterPod) -> None:
-        """Records a bound pod. One without a node is not kept."""
+    def put_pod(self, pod: ClusterPod) -> bool:
+        """Returns whether that changed anything. A pod without a node is not kept."""
         before = self.pods.get(pod.uid)
         if pod.node is None or before == pod:
-            return
+            return False
         if before is not None:
             self._unfile(before)
         self.pods[pod.uid] = pod
         self._pods_by_node.setdefault(pod.node, {})[pod.cgroup_uid] = pod
         if pod.evictable or pod.requests.extended:
             self._may_borrow.setdefault(pod.node, {})[pod.cgroup_uid] = pod
-        for listener in self.pod_listeners:
-            listener(before, pod)
+        self.changes.stamp(pod.node)
+        return True
 
     def remove_pod(self, uid: str) -> None:
         before = self.pods.pop(uid, None)
         if before is not None:
             self._unfile(before)
-            for listener in self.pod_listeners:
-                listener(before, None)
 
     def _unfile(self, pod: ClusterPod) -> None:
+        self.changes.stamp(pod.node or "")
         for index in (self._pods_by_node, self._may_borrow):
             neighbours = index.get(pod.node or "", {})
             if neighbours.get(pod.cgroup_uid) is pod:  # a static pod's new mirror may already stand in its place
                 del neighbours[pod.cgroup_uid]
             if not neighbours:
                 index.pop(pod.node or "", None)
-
-    def _node_changed(self, name: str) -> None:
-        for listener in self.node_listeners:
-            listener(name)

@@ -1,9 +1,10 @@
 """The systems that report, and which of them speaks for each node name."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
+from elbowroom.backend.fleet import rules
 from elbowroom.backend.fleet.cluster import Cluster
 from elbowroom.backend.fleet.facts import NodeFacts, NodeSettings, node_facts
 from elbowroom.backend.fleet.system import System
@@ -12,12 +13,12 @@ from elbowroom.backend.readings import Sample
 from elbowroom.backend.sources import Claim, Registration, Source
 
 State = Literal["fresh", "stale", "unknown"]
-STALE_AFTER_SECONDS = 60.0
+STALE_AFTER_SECONDS = rules.STALE_AFTER_SECONDS
 _MOST_CONFLICTS = 5
 
 
 class Fleet:
-    """Lives on the event loop, and so needs no locks. Listeners are called at once and must be quick."""
+    """All that an ingest process needs to know. `FleetState` adds what decisions need. Both live on the event loop."""
 
     def __init__(self, cluster: Cluster | None = None) -> None:
         self.cluster = cluster or Cluster()
@@ -27,13 +28,6 @@ class Fleet:
         self._node_settings: Mapping[str, NodeSettings] = {}
         self._by_uuid: dict[str, System] = {}
         self._by_claimed_uuid: dict[str, list[System]] = {}
-        # A sample moved a system's present on. It may still be old: replayed history comes this way, in order.
-        self.sample_listeners: list[Callable[[System, Sample], None]] = []
-        # A system's pods were read anew.
-        self.pods_listeners: list[Callable[[System, PodReadings], None]] = []
-        # A name got another system, or lost it, or what is stated about it changed.
-        self.node_listeners: list[Callable[[str], None]] = []
-        self.forget_listeners: list[Callable[[System], None]] = []
 
     def configure(self, stale_after: float, nodes: Mapping[str, NodeSettings]) -> None:
         changed = {*nodes, *self._node_settings, *(self.nodes if stale_after != self.stale_after else ())}
@@ -47,7 +41,14 @@ class Fleet:
     def state(self, system: System | None, now: float) -> State:
         if system is None or system.sample is None:
             return "unknown"
-        return "fresh" if abs(now - system.observed_at) <= self.stale_after else "stale"
+        return "fresh" if rules.is_fresh(system.observed_at, now, self.stale_after) else "stale"
+
+    def why_pods_are_unknown(self, system: System | None, now: float) -> str | None:
+        if system is None:
+            return "no agent has reported under this name"
+        if self.state(system, now) != "fresh":
+            return "the node is stale"
+        return system.why_pods_are_unknown(system.observed_at)
 
     def facts(self, name: str) -> NodeFacts:
         node = self.cluster.nodes.get(name)
@@ -63,7 +64,7 @@ class Fleet:
         claim = source.claim
         system = self.systems.get(claim)
         if system is None:
-            uuid = claim.clone_uuid if claim.uuid in self._by_uuid else claim.uuid
+            uuid = rules.free_uuid(claim, self._by_uuid.__contains__)
             system = self.systems[claim] = self._by_uuid[uuid] = System(source, uuid, now)
             self._by_claimed_uuid.setdefault(claim.uuid, []).append(system)
         elif system.source is not source and system.source != source:
@@ -82,10 +83,10 @@ class Fleet:
         if self._by_uuid.get(system.uuid) is system:
             del self._by_uuid[system.uuid]
         holder = self._by_uuid.get(registration.uuid)
-        if holder is not None and holder.id is not None:
+        if holder is not None and (holder.id is not None or system.observed_at - holder.observed_at > self.stale_after):
             self.forget(holder)  # the machine's former name
-        elif holder is not None:
-            holder.uuid = holder.source.claim.clone_uuid  # it had only assumed that it was first
+        elif holder is not None:  # it had only assumed that it was first
+            holder.uuid = rules.free_uuid(holder.source.claim, {registration.uuid, *self._by_uuid}.__contains__)
             self._by_uuid[holder.uuid] = holder
             self._node_changed(holder.name)
         system.id, system.uuid, system.first_seen = registration.system_id, registration.uuid, registration.first_seen
@@ -111,16 +112,15 @@ class Fleet:
             self._node_changed(system.name)
         if sample.pods is not None:
             self.observe_pods(system, sample.pods, sample.observed_at)
-        for listener in self.sample_listeners:
-            listener(system, sample)
         return True
 
-    def observe_pods(self, system: System, pods: PodReadings, observed_at: float) -> None:
-        if observed_at > system.pods_observed_at:
-            system.pods = pods.table
-            system.pods_observed_at, system.pods_unknown = observed_at, pods.unknown_reason
-            for listener in self.pods_listeners:
-                listener(system, pods)
+    def observe_pods(self, system: System, pods: PodReadings, observed_at: float) -> bool:
+        """False, with nothing changed, for a reading that is not the newest."""
+        if observed_at <= system.pods_observed_at:
+            return False
+        system.pods, system.pods_observed_at, system.pods_unknown = pods.table, observed_at, pods.unknown_reason
+        system.pods_expire_at = observed_at + max(self.stale_after, 3 * pods.duration)
+        return True
 
     def forget(self, system: System) -> None:
         claim = system.source.claim
@@ -133,22 +133,16 @@ class Fleet:
         if not self._by_claimed_uuid[claim.uuid]:
             del self._by_claimed_uuid[claim.uuid]
         system.observed_at = -math.inf
-        for listener in self.forget_listeners:
-            listener(system)
         system.id = None
         if self.nodes.get(claim.name) is system:
             del self.nodes[claim.name]
             self._node_changed(claim.name)
 
     def _displaces(self, system: System, holder: System | None) -> bool:
-        """A live machine beats a trace. Among equals the newer claim wins, so that two never take turns."""
         if holder is None:
             return True
-        if system.is_live != holder.is_live:
-            return system.is_live
-        lead = system.observed_at - holder.observed_at
-        return lead > self.stale_after or (system.first_seen >= holder.first_seen and lead > -self.stale_after)
+        claimants = [rules.Claimant(each.is_live, each.first_seen, each.observed_at) for each in (holder, system)]
+        return rules.speaker(claimants, self.stale_after) == 1
 
     def _node_changed(self, name: str) -> None:
-        for listener in self.node_listeners:
-            listener(name)
+        """The name has got another system or lost its own, or what is stated about it has changed."""

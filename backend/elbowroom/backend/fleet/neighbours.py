@@ -36,8 +36,6 @@ class Neighbours:
     def __init__(self, fleet: Fleet, workloads: Workloads, clock: Callable[[], float] = time.time) -> None:
         self._fleet, self._workloads, self._clock = fleet, workloads, clock
         self._histories: dict[System, _History] = {}
-        fleet.pods_listeners.append(self._record)
-        fleet.forget_listeners.append(self._forget)
 
     def findings(self, node: str) -> list[Finding]:
         """The node's victims, worst first. None on stale data."""
@@ -58,10 +56,10 @@ class Neighbours:
         """The cgroup UIDs of the pods that any finding on the node names."""
         return {suspect.uid for finding in self.findings(node) for suspect in finding.suspects}
 
-    def _forget(self, system: System) -> None:
+    def forget(self, system: System) -> None:
         self._histories.pop(system, None)
 
-    def _record(self, system: System, pods: PodReadings) -> None:
+    def record(self, system: System, pods: PodReadings) -> None:
         history = self._histories.get(system)
         if history is None or system.pods_observed_at - history.observed_at > _KEPT * max(pods.duration, 15):
             history = self._histories[system] = _History()

@@ -6,7 +6,6 @@ they fill the gap until the watch shows the binding, and are all there is withou
 
 import math
 import operator
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
@@ -57,13 +56,13 @@ class _Placed(msgspec.Struct, frozen=True, gc=False):
     until: float
 
 
-class Ledger:
+class PendingLoad:
     """Pods by node, with each node's sum kept up to date."""
 
     def __init__(self) -> None:
         self.pods: dict[str, dict[str, _Placed]] = {}
         self.loads: dict[str, Load[float]] = {}
-        self.listeners: list[Callable[[str], None]] = []
+        self.changed: set[str] = set()  # the nodes whose sum the fleet's columns do not have yet
 
     def add(self, node: str, key: str, placed: _Placed) -> None:
         self.remove(node, key)
@@ -85,19 +84,18 @@ class Ledger:
             self.loads[node] = Load(*[total if total > 0 else 0.0 for total in sums])
         else:
             del self.pods[node], self.loads[node]
-        for listener in self.listeners:
-            listener(node)
+        self.changed.add(node)
+
+
+Ledger = PendingLoad  # its released name
 
 
 class Placements:
     def __init__(self, fleet: Fleet, workloads: Workloads, clock: Callable[[], float]) -> None:
         self._fleet, self._workloads, self._clock = fleet, workloads, clock
-        self.bound, self.guessed = Ledger(), Ledger()
+        self.bound, self.guessed = PendingLoad(), PendingLoad()
         self._due: dict[str, float] = {}  # by node: no bound pod's time is up before this
-        self._guesses: OrderedDict[str, tuple[str, float]] = OrderedDict()  # node and expiry, oldest first
-        fleet.cluster.pod_listeners.append(self._pod_changed)
-        fleet.sample_listeners.append(self._sampled)
-        fleet.pods_listeners.append(self._pods_read)
+        self._guesses: dict[str, tuple[str, float]] = {}  # node and expiry, oldest first
 
     def unsampled(self, node: str) -> list[tuple[ClusterPod, Demand]]:
         """The node's bound pods that its samples do not include yet. Never a guess."""
@@ -117,17 +115,14 @@ class Placements:
         self._drop_guess(pod.key)
 
     def expire_guesses(self, now: float) -> None:
-        while self._guesses:
-            key, (_, until) = next(iter(self._guesses.items()))
-            if now < until <= now + GUESS_SECONDS + 1:  # the second half is for a clock that was set back
-                return
+        for key in [key for key, (_, until) in self._guesses.items() if until <= now]:
             self._drop_guess(key)
 
     def _drop_guess(self, key: str) -> None:
         if guess := self._guesses.pop(key, None):
             self.guessed.remove(guess[0], key)
 
-    def _pod_changed(self, before: ClusterPod | None, after: ClusterPod | None) -> None:
+    def pod_changed(self, before: ClusterPod | None, after: ClusterPod | None) -> None:
         was = self.bound.remove(before.node or "", before.uid) if before else None
         if before and before.node not in self.bound.pods:
             self._due.pop(before.node or "", None)
@@ -142,17 +137,18 @@ class Placements:
         elif before is not None:
             until = now + SETTLE_SECONDS
         else:  # first seen when it already ran, so only its node's clock says since when
-            until = min(after.started_at - (system.clock_skew if system else 0.0), now) + SETTLE_SECONDS
+            ahead = system.sample.time_us / 1e6 - system.observed_at if system and system.sample else 0.0
+            until = min(after.started_at - ahead, now) + SETTLE_SECONDS
         if until > max(now - START_SECONDS, system.observed_at if system else -math.inf):
             self.bound.add(after.node, after.uid, _Placed(after, self._workloads.demand(after), until))
             self._due[after.node] = min(until, self._due.get(after.node, math.inf))
 
-    def _sampled(self, system: System, sample: Sample) -> None:
+    def sampled(self, system: System, sample: Sample) -> None:
         node = system.name
         if sample.observed_at >= self._due.get(node, math.inf) and self._fleet.nodes.get(node) is system:
             self._release(node, lambda placed: placed.until <= sample.observed_at)
 
-    def _pods_read(self, system: System, pods: PodReadings) -> None:
+    def pods_read(self, system: System, pods: PodReadings) -> None:
         def included(placed: _Placed) -> bool:
             reading = system.pods.get(placed.pod.cgroup_uid)
             if reading is None or reading.cpu_used is None:

@@ -16,6 +16,7 @@ class System:
     """Made and moved on by `Fleet`."""
 
     __slots__ = (
+        "__weakref__",
         "average",
         "clock_skew",
         "dropped_samples",
@@ -23,6 +24,7 @@ class System:
         "id",
         "observed_at",
         "pods",
+        "pods_expire_at",
         "pods_observed_at",
         "pods_unknown",
         "sample",
@@ -43,8 +45,8 @@ class System:
         self.average = Reading()  # about the last 20 s
         self.socket_averages: tuple[Reading, ...] = ()
         self.pods = NO_PODS  # by the UID in their cgroup's name
-        self.pods_observed_at = -math.inf
-        self.pods_unknown: str | None = "the agent has not reported pods"  # None when `pods` can be believed
+        self.pods_observed_at = self.pods_expire_at = -math.inf
+        self.pods_unknown: str | None = "the agent has not reported pods"  # why `pods` is empty, if it should not be
         self.clock_skew = 0.0  # seconds that the node's clock is ahead of the backend's
         self.dropped_samples: int | None = None
 
@@ -56,6 +58,10 @@ class System:
     def is_live(self) -> bool:
         """False for a node that comes from a trace."""
         return self.source.origin == "live"
+
+    def why_pods_are_unknown(self, at: float) -> str | None:
+        """None if `pods` can be believed at that time. Pods are read less often than the machine."""
+        return self.pods_unknown or ("its agent has stopped reporting pods" if at > self.pods_expire_at else None)
 
     def advance(self, sample: Sample) -> None:
         weight = average_weight(sample.observed_at - self.observed_at, sample.duration)

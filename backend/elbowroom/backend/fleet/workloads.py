@@ -105,13 +105,12 @@ _KINDS = ("typical", "high")
 
 
 class Workloads:
-    """Learns from every reading of the pods of `fleet`. Without one, it knows only what is put in `profiles`."""
+    """Without a fleet to name the pods, it knows only what is put in `profiles`."""
 
     def __init__(self, fleet: Fleet | None = None) -> None:
         self.settings = WorkloadSettings()
         self.profiles: dict[str, Profile] = {}
         self._fleet, self._chance = fleet or Fleet(), random.Random(0)
-        self._fleet.pods_listeners.append(self._learn)
 
     def demand(self, pod: ClusterPod) -> Demand:
         """Its annotation, else what its workload was seen to use, else its requests, else a default."""
@@ -147,7 +146,7 @@ class Workloads:
             del self.profiles[name]
         return sorted(names)
 
-    def _learn(self, system: System, pods: PodReadings) -> None:
+    def learn(self, system: System, pods: PodReadings) -> None:
         known = self._fleet.cluster.pods_on(system.name)
         if not (known and system.is_live):
             return

@@ -1,25 +1,30 @@
-"""One delivery's way in: checked, shown to the fleet at once, and queued for the store."""
+"""A sample's way in: it is checked, shown to memory and the cores at once, and queued for the store."""
 
 import logging
-import math
 from typing import Protocol
 
 import msgspec
 from prometheus_client import CollectorRegistry, Counter
 
+from elbowroom.backend.clock import Clock
 from elbowroom.backend.fleet.borrowed import with_borrowed
 from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.ingest.pod_rows import PodRows
 from elbowroom.backend.ingest.validation import RefusedError, decode_sample, observed_at
 from elbowroom.backend.ingest.writer import Pending, Writer
-from elbowroom.backend.readings import Sample
+from elbowroom.backend.link.client import CoreLinks
+from elbowroom.backend.loops import paced
+from elbowroom.backend.pod_readings import PodReadings
 from elbowroom.backend.sources import Source
 from elbowroom.backend.store.latest import Latest
+from elbowroom.v1 import reading_pb2
 from elbowroom.v1.limits import MAX_SYSTEMS
-from elbowroom.v1.telemetry_pb2 import Acknowledgement, Delivery
+from elbowroom.v1.telemetry_pb2 import Acknowledgement, Delivery, ReportRequest
 
 log = logging.getLogger(__name__)
+
+_BULK_DELIVERIES = 16  # a message with more waits until the database has room for it
 
 
 class Sender(Protocol):
@@ -31,34 +36,52 @@ class Sender(Protocol):
 
 
 class Intake:
-    def __init__(self, fleet: Fleet, writer: Writer, registry: CollectorRegistry) -> None:
-        self.writer = writer
-        self._fleet = fleet
-        self._pod_rows = PodRows(fleet)
+    def __init__(
+        self, fleet: Fleet, writer: Writer, cores: CoreLinks | None, registry: CollectorRegistry, clock: Clock
+    ) -> None:
+        """`cores` is None where this process is the core, and `fleet` is its state."""
+        self._fleet, self._writer, self._cores, self._clock = fleet, writer, cores, clock
+        self._pod_rows = PodRows(fleet.cluster)
         self._stored = Counter("elbowroom_samples_stored", "Samples committed, resends too.", registry=registry)
         self._deferred = Counter("elbowroom_samples_deferred", "Samples left with their sender.", registry=registry)
         self._refused = Counter("elbowroom_samples_refused", "Samples refused whole.", ["reason"], registry=registry)
         self._dropped = Counter("elbowroom_values_dropped", "Bad values in good samples.", ["name"], registry=registry)
 
-    def take(self, source: Source, delivery: Delivery, sender: Sender, now: float, dropped_samples: int | None) -> None:
-        if delivery.backlog and not self.writer.accepts(urgent=False):  # before it costs anything
-            self._defer(delivery, sender)
-            return
-        dropped: list[str] = []
+    async def take(self, source: Source | RefusedError, request: ReportRequest, sender: Sender) -> None:
+        now = self._clock()  # ages count from the message's arrival, however long its last delivery waits for its turn
+        lost = request.dropped_samples if request.HasField("dropped_samples") else None
+        if len(request.deliveries) > _BULK_DELIVERIES:
+            await self._writer.wait_for_room()
+        async for delivery in paced(request.deliveries):
+            if isinstance(source, RefusedError):
+                self._refuse(delivery, sender, source)
+            elif delivery.backlog and not self._writer.accepts(urgent=False):  # before it costs anything
+                self._defer(delivery, sender)
+            else:
+                self._take(source, delivery, sender, now, lost)
+
+    def _take(self, source: Source, delivery: Delivery, sender: Sender, now: float, lost: int | None) -> None:
+        """A live sample updates memory before it is stored. One that is resent from the spool is only stored."""
+        fleet, step, dropped = self._fleet, self._clock.step(), list[str]()
         try:
-            sample = decode_sample(delivery.sample, observed_at(delivery, now), dropped)
-            system = self._admit(source, now)
+            sample = decode_sample(delivery.sample, observed_at(delivery, now + step) - step, dropped)
+            system = self._admit(source, now + step)
         except RefusedError as refusal:
-            self.refuse(delivery, sender, refusal)
+            self._refuse(delivery, sender, refusal)
             return
-        if dropped_samples is not None:
-            system.dropped_samples = dropped_samples
-        if system.observed_at > now + self._fleet.stale_after:  # this clock was set back, so nothing would be newer
-            system.sample, system.observed_at, system.pods_observed_at = None, -math.inf, -math.inf
-        sample = with_borrowed(self._fleet, system, sample)
-        moved = not delivery.backlog and self._fleet.observe(system, sample)
-        urgent = moved and now - sample.observed_at <= self._fleet.stale_after
-        if not self.writer.accepts(urgent):
+        sample = with_borrowed(fleet, system, sample)
+        stored = msgspec.structs.replace(sample, observed_at=sample.observed_at + step) if step else sample
+        system.dropped_samples = system.dropped_samples if lost is None else lost
+        latest = None
+        if not delivery.backlog and fleet.observe(system, sample):
+            pods = self._encoded_pods(delivery.sample, sample.pods)
+            delivery.sample.ClearField("pods")
+            encoded, at = delivery.sample.SerializeToString(), stored.observed_at
+            latest = Latest(0, sample.time_us, at, encoded, at if pods else None, pods, system.dropped_samples)
+            if self._cores:
+                self._cores.send(system, pods)
+        urgent = latest is not None and fleet.state(system, now) == "fresh"
+        if not self._writer.accepts(urgent):
             self._defer(delivery, sender)
             return
 
@@ -72,12 +95,27 @@ class Intake:
             self._stored.inc()
             sender.acknowledge(acknowledgement)
 
-        pod_rows = self._pod_rows.add(system, sample, moved, self.writer.is_busy)
-        present = _present(system, sample, delivery) if moved else None
-        machine_only = sample if sample.pods is None else msgspec.structs.replace(sample, pods=None)
-        self.writer.submit(Pending(system, machine_only, pod_rows, present, committed), urgent)
+        pod_rows = self._pod_rows.add(system, stored, latest is not None, self._writer.is_busy)
+        machine_only = stored if stored.pods is None else msgspec.structs.replace(stored, pods=None)
+        self._writer.submit(Pending(system, machine_only, pod_rows, latest, committed), urgent)
 
-    def refuse(self, delivery: Delivery, sender: Sender, refusal: RefusedError) -> None:
+    def _encoded_pods(self, sample: reading_pb2.Sample, pods: PodReadings | None) -> bytes | None:
+        """The pods as cores and other replicas will read them. A replica of release 0.1 cannot read columns."""
+        if pods is None:
+            return None
+        message = sample.pods
+        if pods.unknown_reason:
+            message = reading_pb2.PodReadings(unknown_reason=pods.unknown_reason)
+        elif message.HasField("columns") and self._cores:
+            message.unknown_reason = "this replica is too old to read the pods that an ingest process stores"
+        elif message.HasField("columns"):
+            rows = map(msgspec.structs.asdict, pods.table.readings())
+            message = reading_pb2.PodReadings(
+                duration=pods.duration, readings=[reading_pb2.PodReading(**r) for r in rows]
+            )
+        return message.SerializeToString()
+
+    def _refuse(self, delivery: Delivery, sender: Sender, refusal: RefusedError) -> None:
         self._refused.labels(refusal.kind).inc()
         sender.acknowledge(Acknowledgement(sequence=delivery.sequence, time=delivery.sample.time, reason=str(refusal)))
 
@@ -95,15 +133,3 @@ class Intake:
         if others := fleet.conflicts(system):
             log.warning("%s claims the system UUID of %s, %s", system.name, others[0], source.claim.uuid)
         return system
-
-
-def _present(system: System, sample: Sample, delivery: Delivery) -> Latest:
-    """The sample as other replicas will read it, with its pods apart because most samples have none."""
-    message, pods = delivery.sample, None
-    if sample.pods is not None:
-        pods = message.pods.SerializeToString()
-        message.ClearField("pods")
-    pods_at = None if pods is None else sample.observed_at
-    return Latest(
-        0, sample.time_us, sample.observed_at, message.SerializeToString(), pods_at, pods, system.dropped_samples
-    )

@@ -3,10 +3,11 @@
 import zlib
 from itertools import compress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from elbowroom.backend.fleet.fleet import Fleet
+from elbowroom.backend.fleet.cluster import Cluster
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.pod_readings import POD_ROWS, PodReading, PodReadings
 from elbowroom.backend.readings import Sample, ipc_of
@@ -61,10 +62,9 @@ class _Totals:
 class PodRows:
     """A row is stamped with a period's boundary, so that a resend, on any replica, meets the same key."""
 
-    def __init__(self, fleet: Fleet) -> None:
-        self._cluster = fleet.cluster
-        self._open: dict[tuple[System, bool], tuple[int, _Totals]] = {}
-        fleet.forget_listeners.append(self._forget)
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._present, self._backlog = (WeakKeyDictionary[System, tuple[int, _Totals]]() for _ in range(2))
 
     def add(self, system: System, sample: Sample, present: bool, busy: bool = False) -> list[PodRow]:
         """The rows that this sample completes, still without their system's id. A backlog is averaged by itself.
@@ -75,15 +75,16 @@ class PodRows:
             return []
         offset = zlib.crc32(system.name.encode()) * _PERIOD_US >> 32  # or the whole fleet would write at once
         boundary = sample.time_us - (sample.time_us - offset) % _PERIOD_US
-        last, totals = self._open.get((system, present)) or (None, _Totals())
+        periods = self._present if present else self._backlog
+        last, totals = periods.get(system) or (None, _Totals())
         rows = []
         if last is not None and abs(boundary - last) > _PERIOD_US:  # what came before a gap has a period of its own
             rows, totals = self._rows(system, sample, last + _PERIOD_US, totals), _Totals()
         totals.add(sample.pods)
         if boundary == last or (last is None and busy):
-            self._open[system, present] = (boundary, totals)
+            periods[system] = (boundary, totals)
             return []
-        self._open[system, present] = (boundary, _Totals())
+        periods[system] = (boundary, _Totals())
         return rows + self._rows(system, sample, boundary, totals)
 
     def _rows(self, system: System, sample: Sample, boundary: int, totals: _Totals) -> list[PodRow]:
@@ -95,7 +96,3 @@ class PodRows:
             names = (pod.namespace, pod.name, pod.workload, self._cluster.is_borrower(pod)) if pod else ()
             rows.append(PodRow(0, boundary, observed_at, duration, reading, *names))
         return rows
-
-    def _forget(self, system: System) -> None:
-        for present in (True, False):
-            self._open.pop((system, present), None)

@@ -30,9 +30,7 @@ _BUSY_ROWS, _BUSY_GATHER_SECONDS = 200, 0.25  # a large fleet is committed less 
 _RETRY_SECONDS = 1.0
 _PATIENCE_SECONDS = 2.0
 _BUSY_BATCH = 16  # samples
-# Streams. Without a rest between them, their writes would all complete in one long turn of the event loop.
-_RELEASED_AT_ONCE, _REST_SECONDS = 16, 0.01
-_MOST_TURNS = 48  # under overload every turn is long, and acknowledgements must not fall ever further behind
+_CLOCK_SLACK_SECONDS = 30.0  # by which another replica's clock may be ahead
 
 
 class Pending(msgspec.Struct, gc=False):
@@ -98,22 +96,21 @@ class Writer:
             await self._progress.wait()
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as releases:
-            busy = False
-            while True:
-                await self._work.wait()
-                if self._rows < _BATCH_ROWS:
-                    await asyncio.sleep(_BUSY_GATHER_SECONDS if busy else _GATHER_SECONDS)
-                self._batch = self._batch or self._take()
-                busy = len(self._batch) > _BUSY_BATCH
-                if await self._try_commit():
-                    # Acknowledged while the next batch is being written.
-                    releases.create_task(_release(self._batch))
-                    self._rows -= sum(pending.rows for pending in self._batch)
-                    self._batch = []
-                    self._announce()
-                    if not (self._present or self._backlog):
-                        self._work.clear()
+        busy = False
+        while True:
+            await self._work.wait()
+            if self._rows < _BATCH_ROWS:
+                await asyncio.sleep(_BUSY_GATHER_SECONDS if busy else _GATHER_SECONDS)
+            self._batch = self._batch or self._take()
+            busy = len(self._batch) > _BUSY_BATCH
+            if await self._try_commit():
+                for pending in self._batch:
+                    self._rows -= pending.rows
+                    pending.committed()
+                self._batch = []
+                self._announce()
+                if not self._rows:
+                    self._work.clear()
 
     async def _try_commit(self) -> bool:
         try:
@@ -144,20 +141,11 @@ class Writer:
             ids = await self._registrar.ids(pending.system for pending in self._batch)
             if await self._database.run(_store, self._batch, ids, self.id, self._clock(), lane="ingest"):
                 return
-            await self._registrar.verify()
+            await self._registrar.verify("ingest")
 
     def _announce(self) -> None:
         self._progress.set()
         self._progress.clear()
-
-
-async def _release(batch: list[Pending]) -> None:
-    turns = min(_MOST_TURNS, 1 + len({pending.system for pending in batch}) // _RELEASED_AT_ONCE)
-    at_once = 1 + len(batch) // turns
-    for count, pending in enumerate(batch, 1):
-        pending.committed()
-        if count % at_once == 0:
-            await asyncio.sleep(_REST_SECONDS)
 
 
 def _store(connection: Connection, batch: list[Pending], ids: dict[System, int], writer: int, now: float) -> bool:
@@ -175,5 +163,5 @@ def _store(connection: Connection, batch: list[Pending], ids: dict[System, int],
         if earlier is not None and present.pods is None:
             present = replace(present, pods=earlier.pods, pods_observed_at=earlier.pods_observed_at)
         presents[system_id] = replace(present, system_id=system_id)
-    latest.put(connection, list(presents.values()), writer)
+    latest.put(connection, list(presents.values()), writer, now + _CLOCK_SLACK_SECONDS)
     return True

@@ -1,36 +1,35 @@
-"""Lists one kind of object in small pages, then watches it, and starts over whenever the watch cannot go on.
+"""Keeps one kind of object in step with the API server, by a list in pages and a watch.
+
+The watch starts with the list's first page. Started after its last, it would be too late on a large cluster: the
+server keeps events for only a minute or so. What the watch has shown is newer, so the list leaves that alone.
 
 lightkube's own list and watch decode whole objects and drop bookmarks, so only its connection is used.
 """
 
 import asyncio
 import logging
-import random
-from array import array
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import httpx2
 import lightkube
 import msgspec
-import numpy as np
-from numpy.typing import NDArray
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_random_exponential
 
 from elbowroom.backend.kube.client import API_ERRORS, describe
 from elbowroom.backend.kube.wire import Object, Wire
+from elbowroom.backend.loops import paced
 
 logger = logging.getLogger(__name__)
 
 PAGE_SIZE = 500  # etcd counts all that remains for each page, so smaller ones make a large list slow
-_PAGE_TRIES = 5
-_SLICE = 10  # objects between two turns of the event loop
-_SWEEP_SLICE = 2000
 _WATCH_SECONDS = 30  # each watch is renewed, which is how an API server that hangs is noticed
-_LONGEST_PAUSE_SECONDS = 10.0
+_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 10.0
 _METADATA_ONLY = "application/json;as={};g=meta.k8s.io;v=v1,application/json"
 
 T = TypeVar("T", bound=Object)
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class _ListMetadata(Wire):
 
 
 class _Page(Wire):
-    metadata: _ListMetadata
+    metadata: _ListMetadata = msgspec.field(default_factory=_ListMetadata)
     items: list[msgspec.Raw] | None = None
 
 
@@ -67,80 +66,77 @@ class Reflector(Generic[T]):
     def __init__(self, http: httpx2.AsyncClient, kind: Kind[T], state_changed: Callable[[], None]) -> None:
         self._http, self._kind, self._state_changed = http, kind, state_changed
         self._decoder, self._plural = msgspec.json.Decoder(kind.type), kind.path.rpartition("/")[2]
-        self._version: str | None = None
+        self._version, self._page_size = "", PAGE_SIZE
         self._trouble: str | None = None
-        self.current = False  # listed whole, and watching since
+        self._is_watching = False
+        self._watched: set[str] | None = set()  # the keys that the watch has shown during a list; None after it
         self.tried = asyncio.Event()  # the first list has ended, one way or the other
 
+    @property
+    def current(self) -> bool:
+        """Listed whole, and watching since."""
+        return self._is_watching and self._watched is None
+
     async def run(self) -> None:
-        pause = 0.1
         while True:
             try:
-                if self._version is None:
-                    self._version = await self._list()
-                await self._watch(self._version)
-                pause = 0.1
-            except _ExpiredError:
+                await self._list_and_watch()
+            except* _ExpiredError:
                 logger.info("the watch of %s has expired: listing them anew", self._plural)
-                self._version = None
-                self._set_current(False)
-            except (*API_ERRORS, msgspec.DecodeError) as error:
-                self._fail(describe(error))
-            except Exception:  # a fault of ours must not end the watch for good
+            except* Exception:  # a fault of ours must not end the watch for good
                 logger.exception("the watch of %s failed: listing them anew", self._plural)
-                self._version = None
-                self._set_current(False)
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+                await asyncio.sleep(_LONGEST_PAUSE_SECONDS)
+            self._set_watching(False)
+            await asyncio.sleep(_PAUSE_SECONDS)
 
-    async def _list(self) -> str:
-        kind, page = self._kind, _Page(_ListMetadata())
-        seen = array("q")  # hashes: a set of 150,000 keys would stall the event loop as it grows, and as it is freed
-        while not page.metadata.resource_version or page.metadata.next_page:
-            request = self._request(
-                "PartialObjectMetadataList", {"limit": PAGE_SIZE, "continue": page.metadata.next_page}
-            )
-            page = await self._page(request, tries=_PAGE_TRIES if seen else 1)
-            if not page.metadata.resource_version:
-                raise msgspec.DecodeError("the answer is not a Kubernetes list")
-            for count, raw in enumerate(page.items or ()):
-                if count % _SLICE == 0:
-                    await asyncio.sleep(0)
+    async def _list_and_watch(self) -> None:
+        self._watched = watched = set[str]()
+        first = await self._retrying(self._page, "")
+        self._version = first.metadata.resource_version
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._list(first, watched))
+            del first
+            while True:
+                await self._retrying(self._watch)
+                await asyncio.sleep(_PAUSE_SECONDS)
+
+    async def _list(self, page: _Page, watched: set[str]) -> None:
+        kind, count = self._kind, 0
+        unlisted = set(kind.known)
+        while True:
+            async for raw in paced(page.items or ()):
                 if (item := self._decode(raw)) is not None:
-                    seen.append(hash(kind.key(item)))
-                    self._put(item)
-        await self._sweep(np.sort(np.frombuffer(seen, np.int64)))
-        logger.debug("listed %d %s", len(seen), self._plural)
-        return page.metadata.resource_version
+                    count += 1
+                    unlisted.discard(kind.key(item))
+                    if kind.key(item) not in watched:
+                        self._put(item)
+            if not page.metadata.next_page:
+                break
+            page = await self._retrying(self._page, page.metadata.next_page)
+        async for key in paced(unlisted):
+            if key not in watched:
+                kind.remove(key)
+        logger.debug("listed %d %s", count, self._plural)
+        self._watched, self._page_size = None, PAGE_SIZE
+        self._set_watching(self._is_watching)
 
-    async def _page(self, request: httpx2.Request, tries: int) -> _Page:
-        """A busy API server turns some calls away, which must not cost the thousand pages before."""
-        try:
-            response = await self._http.send(request)
-            _check(response)
-        except API_ERRORS:
-            if tries == 1:
-                raise
-            await asyncio.sleep(1)
-            return await self._page(request, tries - 1)
-        return msgspec.json.decode(response.content, type=_Page)
+    async def _page(self, token: str) -> _Page:
+        parameters = {"limit": self._page_size, "continue": token}
+        response = await self._http.send(self._request("PartialObjectMetadataList", parameters))
+        if response.status_code == httpx2.codes.GONE and token:
+            # The list's snapshot has been compacted, and the server offers to go on from the present. That will do,
+            # because the watch has every change in between. With no offer, ask for all at once, like client-go.
+            if (refusal := msgspec.json.decode(response.content, type=_Page)).metadata.next_page:
+                return refusal
+            self._page_size = 0
+        _check(response)
+        page = msgspec.json.decode(response.content, type=_Page)
+        if not page.metadata.resource_version:
+            raise msgspec.DecodeError("the answer is not a Kubernetes list")
+        return page
 
-    async def _sweep(self, seen: NDArray[np.int64]) -> None:
-        """Removes what is held and was not in the list."""
-        held = list(self._kind.known)
-        while held:
-            keys = held[-_SWEEP_SLICE:]
-            del held[-_SWEEP_SLICE:]
-            hashes = np.fromiter(map(hash, keys), np.int64)
-            gone = np.flatnonzero(seen.searchsorted(hashes, "left") == seen.searchsorted(hashes, "right"))
-            await asyncio.sleep(0)
-            for count, index in enumerate(gone.tolist(), 1):
-                self._kind.remove(keys[index])
-                if count % _SLICE == 0:
-                    await asyncio.sleep(0)
-
-    async def _watch(self, version: str) -> None:
-        parameters = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}
+    async def _watch(self) -> None:
+        parameters = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": self._version}
         request = self._request("PartialObjectMetadata", parameters | {"timeoutSeconds": str(_WATCH_SECONDS)})
         response = await self._http.send(request, stream=True)
         try:
@@ -150,16 +146,29 @@ class Reflector(Generic[T]):
             if self._trouble is not None:
                 logger.info("watching %s again", self._plural)
             self._trouble = None
-            self._set_current(True)
+            self._set_watching(True)
             rest = b""
             async for chunk in response.aiter_bytes():
                 *lines, rest = (rest + chunk).split(b"\n")
-                for count, line in enumerate(lines):
-                    if count % _SLICE == 0:
-                        await asyncio.sleep(0)
+                async for line in paced(lines):
                     self._apply(msgspec.json.decode(line, type=_Event))
         finally:
             await response.aclose()
+
+    async def _retrying(self, call: Callable[..., Awaitable[R]], *arguments: str) -> R:
+        """A busy API server turns some calls away, which must not cost the pages that came before."""
+
+        def complain(attempt: RetryCallState) -> None:
+            trouble = describe((attempt.outcome and attempt.outcome.exception()) or Exception())
+            if trouble != self._trouble:
+                logger.warning("cannot watch %s, and will keep trying: %s", self._plural, trouble)
+            self._trouble = trouble
+            self.tried.set()
+            self._set_watching(self._is_watching and call != self._watch)
+
+        wait = wait_random_exponential(_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+        retry = retry_if_exception_type((*API_ERRORS, msgspec.DecodeError))
+        return await AsyncRetrying(retry=retry, wait=wait, before_sleep=complain)(call, *arguments)
 
     def _apply(self, event: _Event) -> None:
         if event.type == "ERROR":
@@ -167,11 +176,15 @@ class Reflector(Generic[T]):
         item = self._decode(event.object)
         if item is None:
             return
+        self._version = item.metadata.resource_version or self._version
+        if event.type == "BOOKMARK":
+            return
+        if self._watched is not None:
+            self._watched.add(self._kind.key(item))
         if event.type == "DELETED":
             self._kind.remove(self._kind.key(item))
-        elif event.type != "BOOKMARK":
+        else:
             self._put(item)
-        self._version = item.metadata.resource_version or self._version
 
     def _decode(self, raw: msgspec.Raw) -> T | None:
         try:
@@ -194,15 +207,10 @@ class Reflector(Generic[T]):
         parameters = {**self._kind.parameters, **parameters}
         return self._http.build_request("GET", self._kind.path, params=parameters, headers=headers, timeout=timeout)
 
-    def _fail(self, trouble: str) -> None:
-        if trouble != self._trouble:
-            logger.warning("cannot watch %s, and will keep trying: %s", self._plural, trouble)
-        self._trouble = trouble
-        self._set_current(False)
-
-    def _set_current(self, current: bool) -> None:
-        self.current = current
-        self.tried.set()
+    def _set_watching(self, watching: bool) -> None:
+        self._is_watching = watching
+        if self._watched is None:
+            self.tried.set()
         self._state_changed()
 
 

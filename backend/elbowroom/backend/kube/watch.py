@@ -1,17 +1,17 @@
-"""Keeps `Cluster` in step with the API server: nodes, bound pods, and who owns each ReplicaSet and Job."""
+"""Keeps the fleet in step with the API server: nodes, bound pods, and who owns each ReplicaSet and Job."""
 
 import asyncio
-from collections import OrderedDict
 from sys import intern
 
 import lightkube
 import msgspec
+from cachetools import FIFOCache
 
-from elbowroom.backend.fleet.cluster import Cluster
 from elbowroom.backend.kube.objects import cluster_node, cluster_pod, controller, is_finished
 from elbowroom.backend.kube.reflector import Kind, Reflector
 from elbowroom.backend.kube.transport import streaming_client
 from elbowroom.backend.kube.wire import Node, Object, Pod
+from elbowroom.backend.state import FleetState
 
 # A pod that stops matching comes as a deletion.
 _BOUND_AND_UNFINISHED = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
@@ -20,9 +20,9 @@ _MAX_EARLY = 256  # owners, and pods of each
 
 
 class Watch:
-    def __init__(self, client: lightkube.AsyncClient, cluster: Cluster) -> None:
-        self._config, self._cluster = client.config, cluster
-        self._early: OrderedDict[str, set[str]] = OrderedDict()  # the UIDs of pods that were seen before their owner
+    def __init__(self, client: lightkube.AsyncClient, fleet: FleetState) -> None:
+        self._config, self._fleet, self._cluster = client.config, fleet, fleet.cluster
+        self._early: FIFOCache[str, set[str]] = FIFOCache(_MAX_EARLY)  # the UIDs of pods seen before their owner
 
     async def run(self) -> None:
         cluster = self._cluster
@@ -30,9 +30,9 @@ class Watch:
         def state_changed() -> None:
             cluster.synced = nodes.current and pods.current
 
-        node_kind = Kind("/api/v1/nodes", Node, cluster.nodes, _name, self._put_node, cluster.remove_node)
+        node_kind = Kind("/api/v1/nodes", Node, cluster.nodes, _name, self._put_node, self._fleet.remove_node)
         pod_kind = Kind(
-            "/api/v1/pods", Pod, cluster.pods, _uid, self._put_pod, cluster.remove_pod, _BOUND_AND_UNFINISHED
+            "/api/v1/pods", Pod, cluster.pods, _uid, self._put_pod, self._fleet.remove_pod, _BOUND_AND_UNFINISHED
         )
         try:
             async with streaming_client(self._config) as http, asyncio.TaskGroup() as tasks:
@@ -49,12 +49,12 @@ class Watch:
             cluster.synced = False
 
     def _put_node(self, node: Node) -> None:
-        self._cluster.put_node(cluster_node(node))
+        self._fleet.put_node(cluster_node(node))
 
     def _put_pod(self, pod: Pod) -> None:
         cluster, uid = self._cluster, _uid(pod)
         if is_finished(pod):
-            cluster.remove_pod(uid)
+            self._fleet.remove_pod(uid)
             return
         reduced, owner = cluster_pod(pod, cluster.owners), controller(pod.metadata)
         if owner is not None and owner not in cluster.owners and owner.split("/")[1] in _OWNERS:
@@ -62,14 +62,12 @@ class Watch:
             if before is not None and before.workload is not None:  # an owner goes before its pods do
                 reduced = msgspec.structs.replace(reduced, workload=before.workload)
             self._await_owner(owner, uid)
-        cluster.put_pod(reduced)
+        self._fleet.put_pod(reduced)
 
     def _await_owner(self, owner: str, uid: str) -> None:
         waiting = self._early.setdefault(owner, set())
         if len(waiting) < _MAX_EARLY:
             waiting.add(uid)
-        if len(self._early) > _MAX_EARLY:
-            self._early.popitem(last=False)
 
     def _owner_kind(self, kind: str, path: str) -> Kind[Object]:
         cluster, known = self._cluster, set[str]()
@@ -83,7 +81,7 @@ class Watch:
             cluster.owners[name] = workload = intern(controller(item.metadata) or name)
             for uid in self._early.pop(name, ()):
                 if uid in cluster.pods:
-                    cluster.put_pod(msgspec.structs.replace(cluster.pods[uid], workload=workload))
+                    self._fleet.put_pod(msgspec.structs.replace(cluster.pods[uid], workload=workload))
 
         def remove(name: str) -> None:
             known.discard(name)

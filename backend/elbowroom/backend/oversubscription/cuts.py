@@ -12,9 +12,7 @@ from elbowroom.backend.oversubscription.offer import Tally
 from elbowroom.backend.oversubscription.outlook import Outlook, Pair
 from elbowroom.backend.oversubscription.policies.base import HOUR, Policy
 from elbowroom.backend.oversubscription.settings import OversubscriptionSettings
-from elbowroom.backend.scoring.signals import sockets_of
-
-_POD_READINGS_LAST = 300.0  # seconds: pods are read less often than the machine
+from elbowroom.backend.scoring.bandwidth import hardware_under
 
 
 class Stall(msgspec.Struct, frozen=True, gc=False):
@@ -27,8 +25,7 @@ class Stall(msgspec.Struct, frozen=True, gc=False):
 
 
 def pods_are_known(system: System) -> bool:
-    fresh = system.observed_at - system.pods_observed_at <= _POD_READINGS_LAST
-    return fresh and system.pods_unknown is None and bool(system.pods)
+    return bool(system.pods) and system.why_pods_are_unknown(system.observed_at) is None
 
 
 def why_pod_use_is_unknown(system: System, cluster: Cluster) -> str | None:
@@ -106,26 +103,16 @@ def cut_stall(tally: Tally, settings: OversubscriptionSettings, stall: Stall) ->
         tally.scale("stall", (left, left), f"{stall.memory_victim} waits for memory {stall.memory:.0%} of the time")
 
 
-def cut_traffic(tally: Tally, settings: OversubscriptionSettings, fleet: Fleet, system: System) -> None:
+def cut_traffic(tally: Tally, settings: OversubscriptionSettings, fleet: Fleet, system: System, now: float) -> None:
     """Only against a capacity that an operator stated: a guessed one must not cost a node its offer."""
-    facts = fleet.facts(system.name)
-    if facts.bandwidth is None and facts.host_uuid is None:
+    hardware = hardware_under(fleet, system, fleet.facts(system.name), now)
+    if hardware is None or not hardware.stated_bandwidth:
         return
-    host = fleet.find(facts.host_uuid) if facts.host_uuid else None
-    if host is None or system.observed_at - host.observed_at > fleet.stale_after:
-        host = system
-    wanted = () if host is system else sockets_of(host, facts.host_sockets)
-    sockets = wanted or host.socket_averages
-    part = len(wanted) / len(host.socket_averages) if wanted else 1.0
-    bandwidth = facts.bandwidth or (fleet.facts(host.name).bandwidth or 0.0) * part
-    if not bandwidth:
-        return
-    # The busiest socket saturates first, and has its even share of the capacity.
-    rates = [(reading.memory_bytes_per_second or 0.0) * len(sockets) for reading in sockets]
-    share = max([*rates, 0.0 if wanted else host.average.memory_bytes_per_second or 0.0]) / bandwidth
-    if (left := _ramp(share, settings.traffic_from, settings.traffic_until)) < 1:
-        estimated = "an estimated " if host.average.memory_traffic_source == "estimated" else ""
-        detail = f"at {estimated}{share:.0%} of the stated {bandwidth / 1e9:g} GB/s"
+    share = hardware.bus.worst_traffic / hardware.stated_bandwidth  # the busiest socket saturates first
+    if share > settings.traffic_from:  # never so for traffic that is not measured, which is NaN
+        left = _ramp(share, settings.traffic_from, settings.traffic_until)
+        estimated = "an estimated " if hardware.bus.estimated else ""
+        detail = f"at {estimated}{share:.0%} of the stated {hardware.stated_bandwidth / 1e9:g} GB/s"
         tally.scale("memory traffic", (left, left), detail)
 
 

@@ -9,13 +9,15 @@ from elbowroom.backend.oversubscription.settings import ControllerSettings
 
 
 class _Entry(msgspec.Struct, frozen=True, array_like=True):
+    """Stored by position, so a new field goes last and has a default."""
+
     time: float
     node: str
     workload: str | None
     void: bool = False  # the API refused. It is kept so that a merge with an older copy does not bring it back
 
 
-class Ledger:
+class EvictionBudget:
     def __init__(self) -> None:
         self._entries: dict[str, _Entry] = {}  # by pod UID
 
@@ -46,18 +48,25 @@ class Ledger:
         kept = max(settings.eviction_window, settings.cooldown)
         self._entries = {uid: entry for uid, entry in self._entries.items() if now - entry.time < kept}
 
-    def encode(self) -> bytes:
-        return msgspec.msgpack.encode(self._entries)
+    def encode(self, shift: float = 0.0) -> bytes:
+        """`shift` is added to every time, here and in `merge`."""
+        return msgspec.msgpack.encode(_shifted(self._entries, shift))
 
-    def merge(self, saved: bytes) -> None:
+    def merge(self, saved: bytes, shift: float = 0.0) -> None:
         """Adds what another leader entered. Raises ValueError for what cannot be read."""
         try:
             entries = msgspec.msgpack.decode(saved, type=dict[str, _Entry])
         except msgspec.MsgspecError as error:
             raise ValueError(str(error)) from error
-        for uid, entry in entries.items():
-            if uid not in self._entries or self._entries[uid].time < entry.time:
-                self._entries[uid] = entry
+        for uid, entry in _shifted(entries, shift).items():
+            self._entries[uid] = max(self._entries.get(uid, entry), entry, key=lambda each: (each.time, each.void))
 
     def _recent(self, settings: ControllerSettings, now: float) -> list[_Entry]:
         return [e for e in self._entries.values() if not e.void and now - e.time < settings.eviction_window]
+
+
+def _shifted(entries: dict[str, _Entry], seconds: float) -> dict[str, _Entry]:
+    return {uid: msgspec.structs.replace(entry, time=entry.time + seconds) for uid, entry in entries.items()}
+
+
+Ledger = EvictionBudget  # its released name

@@ -1,6 +1,5 @@
 """Follows the fleet's samples, steps each node's policy, and serves offers from memory."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -34,17 +33,16 @@ class Unsampled(Protocol):
 
 
 class _Account:
-    __slots__ = ("outlook", "period", "pressure", "protected", "stall", "stall_at")
+    __slots__ = ("outlook", "period", "pressure", "protected")
 
     def __init__(self, outlook: Outlook) -> None:
         self.outlook = outlook
         self.period = Period()
         self.pressure = Pressure()
         self.protected = ProtectedUse()
-        self.stall, self.stall_at = cuts.Stall(), -math.inf
 
 
-class Lender:
+class OfferEngine:
     def __init__(
         self,
         fleet: Fleet,
@@ -55,13 +53,11 @@ class Lender:
     ) -> None:
         self.fleet = fleet
         self.settings = settings
-        self.unsaved: set[System] = set()  # whose state changed since the keeper last took it
+        self.unsaved: dict[System, None] = {}  # whose state has changed since it was saved, longest waiting first
         self._placements = placements
         self._leadership = leadership
         self._clock = clock
         self._accounts: dict[System, _Account] = {}
-        fleet.sample_listeners.append(self._observe)
-        fleet.forget_listeners.append(self._forget)
 
     def policy(self, node: str) -> Policy:
         known = self.fleet.cluster.nodes.get(node)
@@ -139,10 +135,8 @@ class Lender:
         cuts.cut_warm_up(tally, policy, outlook)
         cuts.cut_unsampled(tally, cluster, self._placements.unsampled(system.name))
         known = cuts.pods_are_known(system)
-        if known and account.stall_at != system.pods_observed_at:
-            account.stall, account.stall_at = cuts.protected_stall(system, cluster), system.pods_observed_at
-        cuts.cut_stall(tally, settings, account.stall if known else cuts.machine_stall(system))
-        cuts.cut_traffic(tally, settings, self.fleet, system)
+        cuts.cut_stall(tally, settings, cuts.protected_stall(system, cluster) if known else cuts.machine_stall(system))
+        cuts.cut_traffic(tally, settings, self.fleet, system, self._clock())
         if not known and (cause := cuts.why_pod_use_is_unknown(system, cluster)):
             tally.scale("pod usage unknown", _NOTHING, cause)
         for terms, pressed in zip(policy.terms, account.pressure.pressed, strict=True):
@@ -150,7 +144,7 @@ class Lender:
                 detail = f"total {terms.resource} use passed {terms.watermark:.0%}, and is not yet under"
                 tally.scale("pressure", _NOTHING, f"{detail} {terms.recovery:.0%}")
 
-    def _observe(self, system: System, sample: Sample) -> None:
+    def observe(self, system: System, sample: Sample) -> None:
         if not system.source.is_node:
             return
         reading, account, policy = sample.machine, self._accounts.get(system), self.policy(system.name)
@@ -159,10 +153,10 @@ class Lender:
             if use is None:
                 return
             account = self._accounts[system] = _Account(Outlook.begin(policy, capacity))
-        # A trace's history passes through one replica only, which therefore steps it, leader or not.
+        # A trace's history may pass through one replica only, which therefore steps it, leader or not.
         in_charge = self._leadership.leading or not system.is_live
         if account.pressure.observe(policy, sample, system.average, self.fleet.stale_after) and in_charge:
-            self.unsaved.add(system)
+            self.unsaved[system] = None
         if use is None or self._in_the_dark(system, reading):
             account.protected = ProtectedUse()
             return
@@ -178,7 +172,7 @@ class Lender:
             period = account.period.add(time, *measured, policy.terms[0].step)
             if period is not None and in_charge:
                 account.outlook.step(policy, time, *period)
-                self.unsaved.add(system)
+                self.unsaved[system] = None
 
     def _has_borrowers(self, system: System, reading: Reading) -> bool:
         cluster = self.fleet.cluster
@@ -200,9 +194,12 @@ class Lender:
             return False
         return bool(cluster.borrowers_on(system.name))
 
-    def _forget(self, system: System) -> None:
+    def forget(self, system: System) -> None:
         self._accounts.pop(system, None)
-        self.unsaved.discard(system)
+        self.unsaved.pop(system, None)
+
+
+Lender = OfferEngine  # its released name
 
 
 def _forecast(policy: Policy, outlook: Outlook, now: float, use: Pair, capacity: Pair) -> Tally:

@@ -1,9 +1,9 @@
 """What a scheduler is told. It has the newer view of requests, so we never leave it without a node."""
 
-from collections import OrderedDict
 from collections.abc import Sequence
 
 import numpy as np
+from cachetools import FIFOCache
 
 from elbowroom.backend.fleet.cluster import ClusterPod
 from elbowroom.backend.scoring.filters import FULL, OVERLOADED, TOO_SMALL
@@ -16,10 +16,10 @@ PATIENCE_SECONDS = 10.0
 _MAX_WAITING = 4096
 
 
-class Adviser:
+class SchedulerPolicy:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self._waiting: OrderedDict[str, float] = OrderedDict()  # by pod: until when it may be refused
+        self._waiting: FIFOCache[str, float] = FIFOCache(_MAX_WAITING)  # by pod: until when it may be refused
 
     def filter(self, pod: ClusterPod, names: Sequence[str], stopwatch: Stopwatch) -> tuple[Ranking, dict[str, str]]:
         """The candidates that are refused, with their reasons. Never all, unless the pod is larger than each."""
@@ -43,8 +43,6 @@ class Adviser:
         if pod.key not in self._waiting:
             elsewhere = not pipeline.rank(None, pod).verdicts.all()
             self._waiting[pod.key] = ranking.now + PATIENCE_SECONDS * elsewhere
-            if len(self._waiting) > _MAX_WAITING:
-                self._waiting.popitem(last=False)
         return ranking, ranking.reasons()[0] if ranking.now < self._waiting[pod.key] else ""
 
     def prioritize(self, pod: ClusterPod, names: Sequence[str], stopwatch: Stopwatch) -> tuple[Ranking, Column]:
@@ -54,15 +52,18 @@ class Adviser:
         allowed = _allowed(ranking, OVERLOADED, 0)  # so that ceilings also work with no filter verb
         points = ranking.points(allowed)
         if pipeline.settings().shadow:
-            pipeline.shadow.expect(pod, ranking.inputs.rows[np.rint(points) == 10])
+            pipeline.fleet.shadow.expect(pod, ranking.inputs.rows[np.rint(points) == 10])
             return ranking, np.full(len(names), 10.0)
         if (best := pipeline.choose(ranking, allowed)) is not None:
-            pipeline.placements.guess(pod, ranking.inputs.demand, names[best])
+            pipeline.fleet.guess(pod, ranking.inputs.demand, names[best])
         return ranking, points
 
     def _rank(self, pod: ClusterPod, names: Sequence[str], stopwatch: Stopwatch, fit: bool = False) -> Ranking:
-        self._pipeline.placements.withdraw(pod)  # it is being asked about again, so it did not go there
+        self._pipeline.fleet.withdraw(pod)  # it is being asked about again, so it did not go there
         return self._pipeline.rank(names, pod, fit=fit, stopwatch=stopwatch)
+
+
+Adviser = SchedulerPolicy  # its released name
 
 
 def _allowed(ranking: Ranking, *tiers: int) -> Mask:

@@ -1,10 +1,13 @@
-"""How much memory traffic a machine can carry, where nobody has said: no counter tells."""
+"""Which memory bus a node uses, and how much traffic that can carry. No counter tells the capacity."""
 
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from elbowroom.backend.fleet.facts import NodeFacts
+from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.system import System
+from elbowroom.backend.scoring.signals import Bus, bus_of, bus_of_sockets, sockets_of
 
 BYTES_PER_CPU = 2e9
 _MEMORY_SECONDS = 7 * 86400.0  # so that one broken counter does not flatten a whole model's scores for good
@@ -14,6 +17,26 @@ _MAX_KINDS = 4096
 class Capacity(NamedTuple):
     bytes_per_second: float
     basis: Literal["stated", "sustained", "assumed"]
+
+
+class Hardware(NamedTuple):
+    """The sockets that a node runs on: those of the host that it names, while that reports, or else its own."""
+
+    system: System
+    bus: Bus[float]
+    share: float  # of that system's sockets
+    stated_bandwidth: float | None
+
+
+def hardware_under(fleet: Fleet, system: System | None, facts: NodeFacts, now: float) -> Hardware | None:
+    host = fleet.find(facts.host_uuid) if facts.host_uuid else None
+    if host is None or fleet.state(host, now) != "fresh":
+        return Hardware(system, bus_of(system), 1.0, facts.bandwidth) if system else None
+    sockets = sockets_of(host, facts.host_sockets)
+    share = len(sockets) / len(host.socket_averages) if sockets else 1.0
+    whole = fleet.facts(host.name).bandwidth
+    bus = bus_of_sockets(host, sockets) if sockets else bus_of(host)
+    return Hardware(host, bus, share, facts.bandwidth or (whole and whole * share))
 
 
 class Peaks:

@@ -42,11 +42,11 @@ class Explanation(msgspec.Struct, frozen=True):
 def explanation(ranking: Ranking, refusal: str, placements: Placements, notes: list[str]) -> Explanation:
     """Of a ranking's only node."""
     score = ranking.nodes(np.zeros(1, np.intp))[0]
-    ledgers = [(placements.bound, False)] + [(placements.guessed, True)] * ranking.inputs.question.guesses
+    pending = [(placements.bound, False)] + [(placements.guessed, True)] * ranking.inputs.question.guesses
     placed = tuple(
         JustPlaced(f"{pod.namespace}/{pod.name}", pod.workload, demand, guessed)
-        for ledger, guessed in ledgers
-        for pod, demand in ledger.on(score.node)
+        for load, guessed in pending
+        for pod, demand in load.on(score.node)
     )
     weighed = [name for name in SCORERS if ranking.profile.weights.get(name)] if score.state == "fresh" else []
     parts = tuple(_part(ranking, name) for name in weighed)

@@ -1,15 +1,12 @@
 """Filters, then weighted scorers: the one way in which every caller's question is answered, from memory alone."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from elbowroom.backend.fleet import rules
 from elbowroom.backend.fleet.cluster import ClusterPod
 from elbowroom.backend.fleet.demand import Demand
-from elbowroom.backend.fleet.fleet import Fleet
-from elbowroom.backend.fleet.placements import Placements
-from elbowroom.backend.fleet.workloads import Workloads
 from elbowroom.backend.scoring import filters
 from elbowroom.backend.scoring.equivalence import EquivalenceCache
 from elbowroom.backend.scoring.explanation import Explanation, explanation
@@ -18,41 +15,26 @@ from elbowroom.backend.scoring.inputs import Inputs, Question
 from elbowroom.backend.scoring.ranking import NodeScore, Ranking
 from elbowroom.backend.scoring.scorers import SCORERS
 from elbowroom.backend.scoring.settings import Profile, ScoringSettings
-from elbowroom.backend.scoring.shadow import Shadow
 from elbowroom.backend.scoring.signals import Column, Mask, Rows, some
 from elbowroom.backend.scoring.stopwatch import Stopwatch
-from elbowroom.backend.scoring.table import Table
-from elbowroom.backend.scoring.typical import median, typical_of
+from elbowroom.backend.scoring.typical import median
+from elbowroom.backend.state import FleetState
 from elbowroom.v1.errors import ElbowroomError
 
 NEUTRAL = 50.0
 _NO_POD = Demand(0.0, 0.0, 0.0)
-# The medians last a second for each this many fresh nodes, and at least one. Those of a large fleet move slowly, and
-# the call that works them out takes several times as long as the others.
-_NODES_A_MEDIAN_SECOND = 500
 _ENOUGH_PEERS = 100  # this many fresh candidates stand for the fleet, which it would double a call's cost to score
-_HOSTS_SECONDS = 1.0
-_SMALL_FLEET = 128  # up to here one node can move a median, and they are cheap enough to follow every change
 
 
 class Pipeline:
-    def __init__(
-        self,
-        fleet: Fleet,
-        workloads: Workloads,
-        placements: Placements,
-        settings: Callable[[], ScoringSettings],
-        clock: Callable[[], float],
-    ) -> None:
-        self.fleet, self.placements, self.settings, self.clock = fleet, placements, settings, clock
-        self._workloads = workloads
-        self._table = Table(fleet, placements, clock)
-        self.cache, self.shadow = EquivalenceCache(), Shadow(fleet.cluster, self._table)
+    def __init__(self, fleet: FleetState) -> None:
+        self.fleet, self.cache, self._table = fleet, EquivalenceCache(), fleet.table
         self._turn = 0
         self._settings: ScoringSettings | None = None
         self._profiles: Mapping[str, Profile] = {}
-        self._typical, self._typical_at, self._typical_version = typical_of(self._table, clock()), -math.inf, 0
-        self._typical_seconds, self._hosts_checked_at = 1, -math.inf
+
+    def settings(self) -> ScoringSettings:
+        return self.fleet.settings.scoring
 
     def overview(self) -> dict[str, NodeScore]:
         """Every node's score, best first, with no pod and no guessed placements."""
@@ -73,14 +55,13 @@ class Pipeline:
 
         Without `fit` only the ceilings apply, for a caller that has checked requests itself.
         """
-        now, table, stopwatch = self.clock(), self._table, stopwatch or Stopwatch("")
+        now, table, stopwatch = self.fleet.clock(), self._table, stopwatch or Stopwatch("")
         profile_name, chosen = self._profile(profile)
-        self._catch_up(now)
         names = sorted(table.rows) if names is None else names
-        demand, requests = (_NO_POD, None) if pod is None else (self._workloads.demand(pod), pod.requests)
-        question = Question(self._typical, demand, requests, chosen.resource_weights, guesses)
+        demand, requests = (_NO_POD, None) if pod is None else (self.fleet.workloads.demand(pod), pod.requests)
+        question = Question(self.fleet.medians, demand, requests, chosen.resource_weights, guesses)
         inputs = Inputs(table, table.find(names), question)
-        fresh = now - inputs.about.observed_at <= self.fleet.stale_after
+        fresh = rules.is_fresh(inputs.about.observed_at, now, self.fleet.stale_after)
         stopwatch.lap("look up")
         verdicts = self._filter(inputs, profile_name, chosen, fit and chosen.requests_fit)
         stopwatch.lap("filter")
@@ -106,7 +87,7 @@ class Pipeline:
         self, node: str, pod: ClusterPod | None = None, profile: str | None = None, *, guesses: bool = True
     ) -> Explanation:
         ranking = self.rank([node], pod, profile, guesses=guesses)
-        return explanation(ranking, ranking.reasons()[0], self.placements, self._notes(node))
+        return explanation(ranking, ranking.reasons()[0], self.fleet.placements, self._notes(node))
 
     def node_name(self, name_or_uuid: str) -> str:
         """The node that has this name or else this system UUID. Anything else comes back as it is."""
@@ -122,19 +103,6 @@ class Pipeline:
             raise ElbowroomError(f"there is no profile named {name[:64]!r}: choose from {', '.join(self._profiles)}")
         return name, self._profiles[name]
 
-    def _catch_up(self, now: float) -> None:
-        table = self._table
-        self.placements.expire_guesses(now)
-        if not 0 <= now - self._hosts_checked_at < _HOSTS_SECONDS:
-            table.drop_silent_hosts(now)
-            self._hosts_checked_at = now
-        overdue = not 0 <= now - self._typical_at < self._typical_seconds
-        changes = table.measurements - self._typical_version
-        most_changes = 0 if len(table.rows) <= _SMALL_FLEET else self._typical_seconds * len(table.rows) // 2
-        if overdue or changes > most_changes:
-            self._typical, self._typical_at, self._typical_version = typical_of(table, now), now, table.measurements
-            self._typical_seconds = max(1, int(table.fresh(now).sum()) // _NODES_A_MEDIAN_SECOND)
-
     def _filter(self, inputs: Inputs, name: str, profile: Profile, fit: bool) -> Verdicts:
         table, question = self._table, inputs.question
         if not (fit or profile.ceilings):
@@ -148,7 +116,7 @@ class Pipeline:
             return compute(inputs.rows)
         capacities = table.peaks.version if "memory-bandwidth" in profile.ceilings else 0
         key = name, fit, question.requests, question.demand, question.guesses, capacities
-        return self.cache.verdicts(self._settings, key, table.versions, inputs.rows, compute)
+        return self.cache.verdicts(self._settings, key, table.generations, inputs.rows, compute)
 
     def _notes(self, node: str) -> list[str]:
         facts, host = self.fleet.facts(node), self._table.hosted.get(node)

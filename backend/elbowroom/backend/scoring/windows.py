@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.readings import Sample
 from elbowroom.backend.scoring.signals import Column
@@ -17,13 +16,8 @@ _EMPTY_SLOT = array("d", [0.0] * _SLOT)
 
 
 class Windows:
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self) -> None:
         self._sums: dict[System, array[float]] = {}
-        fleet.sample_listeners.append(self._sampled)
-        fleet.forget_listeners.append(self._forget)
-        for system in fleet.systems.values():
-            if system.sample is not None:
-                self._sampled(system, system.sample)
 
     def statistics(self, systems: Sequence[System], now: float) -> tuple[Column, Column]:
         """Means and standard deviations, in percent: a row a system, with CPU then memory. NaN where unmeasured."""
@@ -36,7 +30,7 @@ class Windows:
             means = sums / seconds
             return means, np.sqrt(np.maximum(squares / seconds - means * means, 0))
 
-    def _sampled(self, system: System, sample: Sample) -> None:
+    def add(self, system: System, sample: Sample) -> None:
         sums = self._sums.get(system)
         if sums is None:
             sums = self._sums[system] = _EMPTY_SLOT * MINUTES
@@ -53,5 +47,5 @@ class Windows:
                 sums[at + 1] += seconds * percent
                 sums[at + 2] += seconds * percent * percent
 
-    def _forget(self, system: System) -> None:
+    def forget(self, system: System) -> None:
         self._sums.pop(system, None)

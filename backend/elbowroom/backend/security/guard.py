@@ -1,5 +1,6 @@
 """Who may report and who may read."""
 
+import itertools
 import time
 from collections.abc import Callable
 from typing import NoReturn, get_args
@@ -8,6 +9,7 @@ import lightkube
 from prometheus_client import CollectorRegistry, Gauge
 
 from elbowroom.backend.fleet.cluster import Cluster
+from elbowroom.backend.link.messages import MAX_LINKS
 from elbowroom.backend.security.identities import Identities
 from elbowroom.backend.security.options import Port, SecurityOptions
 from elbowroom.backend.security.refusal import Refusals, RefusedError
@@ -42,10 +44,12 @@ class Guard:
         self.refusals = Refusals(registry)
         self.tls: dict[Port, Tls] = {port: Tls(files) for port in get_args(Port) if (files := options.tls(port))}
         self._streams = Streams(self.refusals, sweep_seconds)
-        self._agent_tokens = TokenFile(options.agent_token_file) if options.agent_token_file else None
-        self._read_tokens = TokenFile(options.read_token_file) if options.read_token_file else None
-        if self._agent_tokens and self._read_tokens and self._agent_tokens.overlaps(self._read_tokens):
-            raise ElbowroomError("--agent-token-file and --read-token-file share a token; give each its own")
+        paths = {"agent": options.agent_token_file, "read": options.read_token_file, "link": options.link_token_file}
+        tokens = {kind: TokenFile(path) for kind, path in paths.items() if path}
+        for one, other in itertools.combinations(tokens, 2):
+            if tokens[one].overlaps(tokens[other]):
+                raise ElbowroomError(f"--{one}-token-file and --{other}-token-file share a token; give each its own")
+        self._agent_tokens, self._read_tokens, self._link_tokens = map(tokens.get, paths)
         self._reviewer: Reviewer | None = None
         if options.agent_service_account:
             if client is None:
@@ -75,24 +79,38 @@ class Guard:
         return Agent() if node is None else Agent(lambda source: self._check_source(node, source, peer))
 
     async def admit_reader(self, context: Context, streaming: bool) -> None:
-        token = _token_of(context)
+        await self._admit(context, self.check_reader, "readers", limits.MAX_READ_STREAMS if streaming else None)
 
-        async def check() -> None:
-            self.check_reader(token)
-
-        try:
-            await check()
-            if streaming:
-                self._streams.track(context, "readers", limits.MAX_READ_STREAMS, check)
-        except RefusedError as refusal:
-            await self._abort(context, refusal)
+    async def admit_link(self, context: Context, streaming: bool) -> None:
+        await self._admit(context, self._check_link, "links", MAX_LINKS)
 
     async def admit_anyone(self, context: Context, streaming: bool) -> None:
+        most = limits.MAX_ANONYMOUS_STREAMS if streaming else None
+        await self._admit(context, lambda _token: None, "health and reflection", most)
+
+    async def _admit(
+        self, context: Context, check: Callable[[Token | None], None], group: str, most: int | None
+    ) -> None:
+        """`most` limits the group's open streams, and is None for a call that is no stream."""
+        token = _token_of(context)
+
+        async def check_token() -> None:
+            check(token)
+
         try:
-            if streaming:
-                self._streams.track(context, "health and reflection", limits.MAX_ANONYMOUS_STREAMS, None)
+            check(token)
+            if most is not None:
+                self._streams.track(context, group, most, check_token)
         except RefusedError as refusal:
             await self._abort(context, refusal)
+
+    def _check_link(self, token: Token | None) -> None:
+        """A link can both report and read, so it is open only on a backend that takes no token of any kind."""
+        if not (self._link_tokens or self._agent_tokens or self._reviewer or self._read_tokens):
+            return
+        if not (token and self._link_tokens and self._link_tokens.holds(token)):
+            message = "a link takes the link token; give the core and every ingest process the same --link-token-file"
+            raise RefusedError("bad_token" if token else "no_token", message)
 
     def check_reader(self, token: Token | None) -> None:
         if self._read_tokens is None:

@@ -23,9 +23,7 @@ class Identities:
         self._reserved: dict[str, set[str]] = {}  # by node
         self._holders: dict[str, set[str]] = {}  # the same, by UUID
         self._unlisted: dict[str, set[str]] = {}  # by node: what it has claimed that no Node lists
-        cluster.node_listeners.append(self._node_changed)
-        for name in cluster.nodes:
-            self._node_changed(name)
+        self._generation = 0
 
     async def node_of(self, binding: Binding) -> str | None:
         """The node that a token is tied to, or None if it is tied to nothing. Gives the watch a moment to catch up."""
@@ -52,6 +50,9 @@ class Identities:
         if uuid in _own_uuids(known):
             return None  # also for true clones, whose Nodes all list the same UUID
         remedy = "report under the Node's nodeInfo.systemUUID: run as root, and drop --system-uuid"
+        for changed in self._cluster.changes.since(self._generation):
+            self._node_changed(changed)
+        self._generation = self._cluster.changes.latest
         if uuid in self._holders:
             return f"system UUID {uuid} belongs to another machine than node {node}; {remedy}"
         if not self._listed():

@@ -18,7 +18,8 @@ _REMEDIES = {
 
 def check_ports(grpc: str, http: str, options: SecurityOptions) -> None:
     """Fails as listening would, so that a backend that cannot start leaves the database and the cluster alone."""
-    bind("grpc", grpc, options, warn=False).close()
+    if options.role != "maintenance":
+        bind("grpc", grpc, options, warn=False).close()
     bind("http", http, options, warn=False).close()
 
 

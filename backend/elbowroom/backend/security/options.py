@@ -7,6 +7,7 @@ from typing import Literal
 from elbowroom.v1.errors import ElbowroomError
 
 Port = Literal["grpc", "http"]
+Role = Literal["all", "ingest", "core", "maintenance"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,8 @@ class SecurityOptions:
     agent_token_file: Path | None = None
     read_token_file: Path | None = None
     insecure: bool = False
+    link_token_file: Path | None = None
+    role: Role = "all"  # decides which callers a port has to keep out
 
     def tls(self, port: Port) -> TlsFiles | None:
         cert, key, client_ca = {
@@ -47,10 +50,14 @@ class SecurityOptions:
         tls = self.tls(port)
         if tls and tls.client_ca:
             return None
-        needs = []
-        if port == "grpc" and not (self.agent_service_account or self.agent_token_file):
+        needs, serves_readers = [], self.role in ("all", "core")
+        if port == "http" and not serves_readers:
+            return None  # it has only the health routes and /metrics, which take no token
+        if port == "grpc" and self.role == "core":
+            needs += [] if self.link_token_file else [("report", "--link-token-file")]
+        elif port == "grpc" and not (self.agent_service_account or self.agent_token_file):
             needs.append(("report", "--agent-service-account or --agent-token-file"))
-        if not self.read_token_file:
+        if serves_readers and not self.read_token_file:
             needs.append(("read", "--read-token-file"))
         if needs:
             risk = f"--{port} {address} lets anybody on the network {' and '.join(verb for verb, _ in needs)}"

@@ -5,12 +5,12 @@ import base64
 import logging
 import math
 import random
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import lightkube
 import msgspec
+from cachetools import FIFOCache
 from lightkube.models.authentication_v1 import TokenReviewSpec, TokenReviewStatus
 from lightkube.resources.authentication_v1 import TokenReview
 from prometheus_client import CollectorRegistry, Counter
@@ -70,8 +70,8 @@ class Reviewer:
     ) -> None:
         self._client, self._account, self._clock, self._capacity = client, account, clock, capacity
         # Kept apart, so that no flood of bad tokens can push a good one out.
-        self._accepted: OrderedDict[bytes, _Verdict] = OrderedDict()
-        self._refused: OrderedDict[bytes, _Verdict] = OrderedDict()
+        self._accepted: FIFOCache[bytes, _Verdict] = FIFOCache(capacity)
+        self._refused: FIFOCache[bytes, _Verdict] = FIFOCache(MAX_REFUSED)
         self._pending: dict[bytes, asyncio.Task[None]] = {}
         self._slots = asyncio.Semaphore(CONCURRENT_REVIEWS)
         self._paused_until = -math.inf
@@ -142,14 +142,12 @@ class Reviewer:
         if isinstance(outcome, Binding):
             # The API server allows a little time past the expiry, in which it should not be asked without pause.
             due_at = min(now + ACCEPTED_SECONDS * random.uniform(0.5, 1), max(expiry, now + REFUSED_SECONDS))
-            result, cache, capacity = "accepted", self._accepted, self._capacity
+            result, cache = "accepted", self._accepted
         else:
             due_at = now + REFUSED_SECONDS
-            result, cache, capacity = "refused", self._refused, MAX_REFUSED
+            result, cache = "refused", self._refused
         self._reviews.labels(result).inc()
         cache[token.digest] = _Verdict(outcome, due_at)
-        while len(cache) > capacity or next(iter(cache.values())).due_at + OUTAGE_GRACE_SECONDS < now:
-            cache.popitem(last=False)
 
     def _note_failure(self, error: Exception) -> None:
         # Only the kind of error is told: its text could quote the request, and with it the token.

@@ -9,20 +9,20 @@ from typing import Any
 
 import grpc
 
+from elbowroom.backend.loops import paced
 from elbowroom.backend.security.refusal import Refusals, RefusedError
 
 Context = grpc.aio.ServicerContext[Any, Any]
 Check = Callable[[], Awaitable[object]]  # raises RefusedError
 
 SWEEP_SECONDS = 5.0
-SLICE = 100
 
 
 @dataclass(frozen=True, slots=True)
 class _Stream:
     context: Context
     group: str
-    check: Check | None
+    check: Check
 
 
 class Streams:
@@ -32,7 +32,7 @@ class Streams:
         self._counts: Counter[str] = Counter()
         self._sweeper: asyncio.Task[None] | None = None
 
-    def track(self, context: Context, group: str, limit: int | None, check: Check | None) -> None:
+    def track(self, context: Context, group: str, limit: int | None, check: Check) -> None:
         """Follows the call that the current task serves, until that task ends."""
         if limit is not None and self._counts[group] >= limit:
             raise RefusedError("limit", f"{limit} streams are already open for {group}; close some")
@@ -57,11 +57,9 @@ class Streams:
         """One stream at a time, which also paces the reviews that fall due."""
         while True:
             await asyncio.sleep(self._sweep_seconds)
-            for index, (task, stream) in enumerate(list(self._open.items())):
-                if index % SLICE == 0:
-                    await asyncio.sleep(0)
+            async for task, stream in paced(list(self._open.items())):
                 try:
-                    if stream.check is not None and not task.done():
+                    if not task.done():
                         await stream.check()
                 except RefusedError as refusal:
                     await self._end(task, stream.context, refusal)

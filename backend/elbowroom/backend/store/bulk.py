@@ -4,12 +4,15 @@ This goes round SQLAlchemy's work on each row, which would be most of the cost o
 """
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
 import msgspec
 from sqlalchemy import Connection, Table
+
+from elbowroom.backend.store.columns import text_of_seconds
 
 T = TypeVar("T")
 Rows = Sequence[tuple[Any, ...]]
@@ -46,17 +49,21 @@ def insert_new_plain(connection: Connection, table: Table, rows: Rows) -> None:
         connection.exec_driver_sql(f"INSERT IGNORE INTO {_heading(table)} VALUES {_plain(chunk)}")
 
 
-def upsert(connection: Connection, table: Table, rows: Rows, unless_older: str | None = None) -> None:
-    """Replaces rows by key. `unless_older` names the table's last column, which then never goes back."""
-    _execute(connection, "INSERT", table, rows, _replacing(connection.dialect.name, table, unless_older))
+def upsert(
+    connection: Connection, table: Table, rows: Rows, unless_older: str | None = None, future: float = math.inf
+) -> None:
+    """Replaces rows by key. `unless_older` names the table's last column, a time that goes back only from `future`."""
+    _execute(connection, "INSERT", table, rows, _replacing(connection.dialect.name, table, unless_older, future))
 
 
-def upsert_plain(connection: Connection, table: Table, rows: Rows, unless_older: str | None = None) -> None:
+def upsert_plain(
+    connection: Connection, table: Table, rows: Rows, unless_older: str | None = None, future: float = math.inf
+) -> None:
     """`upsert` for rows with harmless text, which is NOT ESCAPED, and any bytes in their last column but one."""
     if connection.dialect.name != "mysql":
-        upsert(connection, table, rows, unless_older)
+        upsert(connection, table, rows, unless_older, future)
         return
-    tail = _replacing("mysql", table, unless_older)
+    tail = _replacing("mysql", table, unless_older, future)
     largest = max((len(row[-2]) for row in rows), default=0)
     for chunk in chunks(rows, min(_PLAIN_ROWS, 1 + _BLOB_BYTES // (1 + largest))):
         values = _plain([(*head, msgspec.Raw(f"X'{blob.hex()}'"), last) for *head, blob, last in chunk])
@@ -68,10 +75,10 @@ def _plain(rows: Rows) -> str:
     return msgspec.json.encode(rows).translate(_JSON_TO_SQL)[1:-1].decode()
 
 
-@functools.cache
-def _replacing(dialect: str, table: Table, unless_older: str | None) -> str:
+def _replacing(dialect: str, table: Table, unless_older: str | None, future: float) -> str:
     names = [f"`{column.name}`" for column in table.columns if not column.primary_key]
-    newer = unless_older and f"excluded.{unless_older} >= {table.name}.{unless_older}"
+    stored = f"{table.name}.{unless_older}"
+    newer = unless_older and f"excluded.{unless_older} >= {stored} OR {stored} > '{text_of_seconds(future)}'"
     if dialect == "mysql":
         # Each assignment sees those before it, which is why the column that decides must come last.
         values = [f"IF({newer}, excluded.{n}, {table.name}.{n})" if newer else f"excluded.{n}" for n in names]

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from elbowroom.backend.store import migrate, target
 from elbowroom.backend.store.errors import StoreUnavailableError
-from elbowroom.backend.store.lane import Lane
+from elbowroom.backend.store.lane import DatabaseWorker
 
 __all__ = ["Database", "StoreUnavailableError"]
 
@@ -28,7 +28,7 @@ class Database:
     def __init__(self, url: str, password_file: Path | None = None) -> None:
         self._target = target.parse(url, password_file)
         self.description = self._target.description
-        self._lanes: dict[str, Lane] = {}
+        self._lanes: dict[str, DatabaseWorker] = {}
         self._closed = False
 
     @property
@@ -51,7 +51,7 @@ class Database:
         if self._closed:
             raise StoreUnavailableError(f"the database {self.description} is closed, as the program is stopping")
         if lane not in self._lanes:
-            self._lanes[lane] = Lane(lane, self._target, self._target.timeout * _PATIENCE[lane])
+            self._lanes[lane] = DatabaseWorker(lane, self._target, self._target.timeout * _PATIENCE[lane])
         future = self._lanes[lane].submit(lambda connection: function(connection, *arguments))
         return await asyncio.wrap_future(future)
 

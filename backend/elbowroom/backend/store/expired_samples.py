@@ -1,5 +1,6 @@
 """The keys of expired samples, at about three bytes each, so that a very late resend is still known as one."""
 
+import contextlib
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
@@ -20,7 +21,9 @@ def add(connection: Connection, system_id: int, times: Sequence[int], observed_a
     """Records the keys, and gives those that had not expired before."""
     unseen = set(times)
     for encoded in connection.scalars(_OVERLAPPING, {"system_id": system_id, "first": min(times), "last": max(times)}):
-        unseen.difference_update(accumulate(accumulate(msgspec.msgpack.decode(encoded))))
+        # A damaged record lets a very late resend count twice. It must not stop the system's samples from expiring.
+        with contextlib.suppress(msgspec.DecodeError, TypeError):
+            unseen.difference_update(accumulate(accumulate(msgspec.msgpack.decode(encoded, type=list[int]))))
     new = sorted(unseen)
     if new:
         # Samples come at a steady pace, so the differences of their differences are small numbers.

@@ -5,9 +5,9 @@ from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Connection, delete, or_, select, tuple_, update
 
+from elbowroom.backend.retention_settings import Cutoffs
 from elbowroom.backend.store import bulk, latest, nodes, schema
 from elbowroom.backend.store.hints import BY_OBSERVATION, using
-from elbowroom.backend.store.retention import Cutoffs
 from elbowroom.backend.store.schema import latest_pods, latest_samples, samples, systems
 
 _ROWS_A_CHUNK = 300

@@ -2,7 +2,6 @@
 
 import contextlib
 import queue
-import random
 import threading
 import time
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
 from elbowroom.backend.store import migrate
 from elbowroom.backend.store.errors import StoreUnavailableError, diagnose
@@ -23,7 +23,11 @@ _Job = tuple[Callable[[Connection], Any], "Future[Any]", float]
 _ATTEMPTS = 5
 
 
-class Lane:
+class _PassingError(StoreUnavailableError):
+    """Another attempt may succeed at once."""
+
+
+class DatabaseWorker:
     """The thread is a daemon, unlike an executor's, so that a hung server cannot hold up the process's exit."""
 
     def __init__(self, name: str, target: Target, timeout: float) -> None:
@@ -33,6 +37,8 @@ class Lane:
         self._connection: Connection | None = None
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._outage = (-1.0, "")  # when it was last seen, and its message
+        stop, wait = stop_after_attempt(_ATTEMPTS), wait_random_exponential(0.02)
+        self._retrying = Retrying(retry=retry_if_exception_type(_PassingError), stop=stop, wait=wait, reraise=True)
         self.thread = threading.Thread(target=self._serve, name=f"store-{name}", daemon=True)
         self.thread.start()
 
@@ -57,35 +63,31 @@ class Lane:
             future.set_exception(StoreUnavailableError(self._outage[1]))
             return
         try:
-            future.set_result(self._retrying(work))
+            future.set_result(self._retrying(self._transact, work))
         except Exception as error:
             if isinstance(error, StoreUnavailableError):
                 self._outage = (time.monotonic(), str(error))
             self.errors += isinstance(error, ElbowroomError)
             future.set_exception(error)
 
-    def _retrying(self, work: Callable[[Connection], T]) -> T:
-        attempt = 0
-        while True:
-            attempt += 1
-            reused, committing, started = self._connection is not None, False, time.monotonic()
-            try:
-                connection = self._connection or self._connect()
-                with connection.begin():
-                    result = work(connection)
-                    committing = True
-                return result
-            except DBAPIError as error:
-                kind, message = diagnose(error.orig or error)
-            self._disconnect()  # after a failover, only a new connection reaches the new primary
-            hung = time.monotonic() - started >= self._timeout
-            # A server may have closed a connection that lay idle. But a commit that was cut off may have succeeded.
-            was_stale = kind == "disconnect" and reused and not committing
-            if attempt == _ATTEMPTS or hung or not (kind == "conflict" or was_stale):
-                failure = ElbowroomError if kind == "permanent" else StoreUnavailableError
-                raise failure(f"cannot use the database {self._target.description}: {message}")
-            if kind == "conflict":
-                time.sleep(random.uniform(0, 0.02 * attempt))
+    def _transact(self, work: Callable[[Connection], T]) -> T:
+        reused, committing, started = self._connection is not None, False, time.monotonic()
+        try:
+            connection = self._connection or self._connect()
+            with connection.begin():
+                result = work(connection)
+                committing = True
+            return result
+        except DBAPIError as error:
+            kind, message = diagnose(error.orig or error)
+        self._disconnect()  # after a failover, only a new connection reaches the new primary
+        hung = time.monotonic() - started >= self._timeout
+        # A server may have closed a connection that lay idle. But a commit that was cut off may have succeeded.
+        was_stale = kind == "disconnect" and reused and not committing
+        message = f"cannot use the database {self._target.description}: {message}"
+        if (kind == "conflict" or was_stale) and not hung:
+            raise _PassingError(message)
+        raise ElbowroomError(message) if kind == "permanent" else StoreUnavailableError(message)
 
     def _connect(self) -> Connection:
         """Each connection checks the schema: the server may have been down at start, or been replaced since."""
@@ -107,3 +109,6 @@ class Lane:
         if connection is not None:
             with contextlib.suppress(DBAPIError):
                 connection.close()
+
+
+Lane = DatabaseWorker  # its released name

@@ -4,12 +4,13 @@ Every writer numbers its own transactions, and they commit in that order. A read
 therefore misses no commit and trusts no clock, and writers share no lock.
 """
 
+import math
 import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, delete, or_, select, true
+from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, delete, or_, select
 
 from elbowroom.backend.store import bulk
 from elbowroom.backend.store.columns import text_of_micros, text_of_seconds
@@ -32,8 +33,11 @@ class Latest(msgspec.Struct, frozen=True, gc=False):
     dropped_samples: int | None = None
 
 
-def put(connection: Connection, rows: Sequence[Latest], writer: int) -> None:
-    """Never goes back in time. `writer` is below 2^63 and belongs to one process, which writes on one lane."""
+def put(connection: Connection, rows: Sequence[Latest], writer: int, future: float = math.inf) -> None:
+    """Never goes back in time, except from a row that a wrong clock has dated after `future`.
+
+    `writer` is below 2^63 and belongs to one process, which writes on one lane.
+    """
     if not rows:
         return
     # A writer that was forgotten starts at random, so that no reader mistakes its new numbers for those it has seen.
@@ -46,24 +50,24 @@ def put(connection: Connection, rows: Sequence[Latest], writer: int) -> None:
         samples.append((*head, text_of_micros(row.time_us), dropped, row.sample, text_of_seconds(row.observed_at)))
         if row.pods is not None and row.pods_observed_at is not None:
             pods.append((*head, row.pods, text_of_seconds(row.pods_observed_at)))
-    bulk.upsert_plain(connection, latest_samples, samples, unless_older="observed_at")
-    bulk.upsert_plain(connection, latest_pods, pods, unless_older="observed_at")
+    bulk.upsert_plain(connection, latest_samples, samples, "observed_at", future)
+    bulk.upsert_plain(connection, latest_pods, pods, "observed_at", future)
 
 
-def changed(connection: Connection, cursor: Cursor | None, skip_writer: int | None) -> tuple[list[Latest], Cursor]:
-    """What was put since `cursor`, or everything, and the next cursor. A row may come twice."""
+def changed(connection: Connection, cursor: Cursor | None, *skip_writers: int | None) -> tuple[list[Latest], Cursor]:
+    """What the other writers have put since `cursor`, or ever, and the next cursor. A row may come twice."""
     ahead = {row.id: row.sequence for row in connection.execute(_WRITERS)}
     moved = {}
     for writer, sequence in ahead.items():
         seen = (cursor or {}).get(writer, 0)
-        if writer != skip_writer and sequence != seen:
+        if writer not in skip_writers and sequence != seen:
             moved[writer] = seen if seen < sequence else 0  # it began anew
     if cursor is not None and not moved:
         return [], ahead
 
     def is_new(table: Table) -> ColumnElement[Any]:
         if cursor is None or len(moved) > _MAX_TERMS:
-            return true() if skip_writer is None else table.c.writer != skip_writer
+            return table.c.writer.not_in([writer for writer in skip_writers if writer is not None])
         return or_(*(and_(table.c.writer == writer, table.c.sequence > seen) for writer, seen in moved.items()))
 
     sample, pods = latest_samples.c, latest_pods.c

@@ -1,7 +1,8 @@
-"""Which system speaks for a node name. `Fleet` follows the same rules in memory."""
+"""The stored record of which system speaks for each node name."""
 
 from sqlalchemy import Connection, bindparam, case, delete, func, select
 
+from elbowroom.backend.fleet import rules
 from elbowroom.backend.store import bulk
 from elbowroom.backend.store.schema import latest_samples, nodes, systems
 
@@ -15,19 +16,17 @@ _CANDIDATES = (
     select(systems.c.id, systems.c.origin, systems.c.first_seen, LAST_SEEN.label("last_seen"))
     .outerjoin_from(systems, latest_samples, latest_samples.c.system_id == systems.c.id)
     .where(systems.c.name == bindparam("name"), _ELIGIBLE)
+    .order_by(systems.c.id)
 )
 
 
 def elect(connection: Connection, name: str, stale_after: float) -> None:
-    """A live machine beats a trace, one that reports beats one that stopped, and then the newer claim wins."""
-    candidates = connection.execute(_CANDIDATES, {"name": name}).all()
-    candidates = [row for row in candidates if row.origin == "live"] or candidates
-    if not candidates:
+    rows = connection.execute(_CANDIDATES, {"name": name}).all()
+    if not rows:
         connection.execute(delete(nodes).where(nodes.c.name == name))
         return
-    freshest = max(row.last_seen for row in candidates)
-    _, winner = max((row.first_seen, row.id) for row in candidates if freshest - row.last_seen <= stale_after)
-    bulk.upsert(connection, nodes, [(name, winner)])
+    claimants = [rules.Claimant(row.origin == "live", row.first_seen, row.last_seen) for row in rows]
+    bulk.upsert(connection, nodes, [(name, rows[rules.speaker(claimants, stale_after)].id)])
 
 
 def contested(connection: Connection) -> list[str]:

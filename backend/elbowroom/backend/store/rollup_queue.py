@@ -4,8 +4,10 @@ A transaction that stores samples also appends a row that names their buckets. S
 late it comes or commits, and as nobody updates a row, ingest never waits for a lock here.
 """
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Annotated
 
 import msgspec
 from sqlalchemy import Connection, delete, select
@@ -15,8 +17,13 @@ from elbowroom.backend.store import bulk
 from elbowroom.backend.store.columns import text_of_seconds
 from elbowroom.backend.store.hints import using
 from elbowroom.backend.store.schema import ROLLUP_SECONDS, rollup_queue
+from elbowroom.v1.limits import LAST_SECOND
+
+log = logging.getLogger(__name__)
 
 Buckets = dict[int, set[int]]  # a bucket's start, and the ids of the systems that have new samples in it
+_Start = Annotated[int, msgspec.Meta(ge=0, le=LAST_SECOND, multiple_of=ROLLUP_SECONDS)]
+_SystemId = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 _SETTLE_SECONDS = 10  # for a bucket's last samples to arrive, so that most buckets are computed once
 _PAGE = 1000
@@ -49,11 +56,19 @@ def due(connection: Connection, now: float) -> tuple[list[int], Buckets]:
         rows = connection.execute(page).all()
         for entry, encoded in rows:
             ids.append(entry)
-            for start, system_ids in msgspec.msgpack.decode(encoded).items():
+            for start, system_ids in _decode(entry, encoded).items():
                 buckets[start].update(system_ids)
         if len(rows) < _PAGE:
             break
     return ids, buckets
+
+
+def _decode(entry: int, encoded: bytes) -> Buckets:
+    try:
+        return msgspec.msgpack.decode(encoded, type=dict[_Start, set[_SystemId]])
+    except (msgspec.DecodeError, TypeError) as error:
+        log.warning("entry %d of rollup_queue is damaged; its samples are rolled up as they expire: %s", entry, error)
+        return {}
 
 
 def remove(connection: Connection, ids: Sequence[int]) -> None:

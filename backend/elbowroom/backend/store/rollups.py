@@ -1,27 +1,16 @@
 """Five-minute roll-ups, and the expiry of the raw samples that they stand for.
 
 While a bucket's samples are stored, its roll-up is computed from them afresh, which can count none twice. When they
-expire it is computed once more and sealed. A sample that comes later still is merged into the sealed roll-up, unless
-`expired_samples` shows it to be a resend.
+expire it is sealed as it stands, or computed first if it lacks some of them. A sample that comes later still is merged
+into the sealed roll-up, unless `expired_samples` shows it to be a resend.
 """
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    BindParameter,
-    Connection,
-    Delete,
-    Insert,
-    Table,
-    bindparam,
-    delete,
-    insert,
-    literal_column,
-    select,
-)
+from sqlalchemy import BindParameter, Connection, Delete, Insert, Table, Update, bindparam, literal_column, select
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
@@ -29,7 +18,7 @@ from elbowroom.backend.store import bulk, expired_samples, state, summary
 from elbowroom.backend.store.columns import among_times
 from elbowroom.backend.store.hints import BY_OBSERVATION, using
 from elbowroom.backend.store.rollup_queue import Buckets, bucket_of
-from elbowroom.backend.store.schema import ROLLUP_SECONDS, samples, socket_samples
+from elbowroom.backend.store.schema import ROLLUP_SECONDS, samples, samples_5m, socket_samples
 from elbowroom.backend.store.summary import Query
 
 _BUCKETS_A_JOB = 25
@@ -85,10 +74,14 @@ def seal(connection: Connection, system_id: int, before: float) -> bool:
         return False
     times = [time for _, time in rows]
     new = expired_samples.add(connection, system_id, times, rows[-1].observed_at)
-    buckets = sorted({bucket_of(observed_at) for observed_at, _ in rows})
+    counts = Counter(bucket_of(observed_at) for observed_at, _ in rows)
+    chunk = {"system": system_id, "times": new, "buckets": sorted(counts)}
+    # Samples only ever join an open bucket, so a roll-up that counts as many as the bucket holds has them all.
+    is_whole = len(new) == len(rows) < _MAX_SAMPLES_A_CHUNK
+    is_current = is_whole and dict(connection.execute(_OPEN, chunk).all()) == counts
     for table in summary.ROLLUPS:
-        for statement in _sealing(table):
-            connection.execute(statement, {"system": system_id, "times": new, "buckets": buckets})
+        for statement in [_closing(table)] if is_current else _sealing(table):
+            connection.execute(statement, chunk)
     for table in (samples, socket_samples):  # in the order that a resend locks them
         connection.execute(_expiring(table), {"system": system_id, "times": times})
     return last is not None
@@ -101,10 +94,13 @@ _OLDEST = (
 )
 _END_OF_CHUNK = _OLDEST.offset(_SAMPLES_A_CHUNK - 1).limit(1)
 _CHUNK = _OLDEST.add_columns(samples.c.time).limit(_MAX_SAMPLES_A_CHUNK)
+_OPEN = using(select(samples_5m.c.time, samples_5m.c.sample_count), samples_5m="PRIMARY").where(
+    samples_5m.c.system_id == bindparam("system"), samples_5m.c.time.in_(bindparam("buckets")), ~samples_5m.c.sealed
+)
 
 
 def _lock(connection: Connection) -> None:
-    """Around a change of leader, two replicas may both think that this is their work."""
+    """Around a change of leader, two replicas may both do this work, and so may two maintenance processes."""
     state.put(connection, "rollups.lock", b"")
 
 
@@ -114,11 +110,17 @@ def _refreshing(table: Table) -> tuple[Delete, Insert]:
     system_ids, start, end = bounds
     raw, rolled = samples.c, table.c
     source = summary.raw(table, raw.system_id.in_(system_ids), raw.observed_at >= start, raw.observed_at < end)
-    keeping_sealed = insert(table).prefix_with("IGNORE", dialect="mysql").prefix_with("OR IGNORE", dialect="sqlite")
+    keeping_sealed = table.insert().prefix_with("IGNORE", dialect="mysql").prefix_with("OR IGNORE", dialect="sqlite")
     return (
         _delete(table).where(rolled.system_id.in_(system_ids), rolled.time >= start, rolled.time < end, ~rolled.sealed),
         _filling(keeping_sealed, table, source, sealed=False),
     )
+
+
+@functools.cache
+def _closing(table: Table) -> Update:
+    ours = (table.c.system_id == bindparam("system"), table.c.time.in_(bindparam("buckets")))
+    return using(table.update().where(*ours).values(sealed=True), **{table.name: "PRIMARY"})
 
 
 @functools.cache
@@ -138,7 +140,7 @@ def _expiring(table: Table) -> Delete:
 
 
 def _delete(table: Table) -> Delete:
-    return using(delete(table), **{table.name: "PRIMARY"})
+    return using(table.delete(), **{table.name: "PRIMARY"})
 
 
 def _filling(statement: Insert, table: Table, *sources: Query, sealed: bool) -> Insert:

@@ -1,11 +1,12 @@
 """Which system a claim is. The unique indexes decide between replicas: the loser's transaction is run again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Row, bindparam, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, insert, select, update
 
+from elbowroom.backend.fleet import rules
 from elbowroom.backend.sources import Capability, Claim, Registration, Source, Topology
 from elbowroom.backend.store import bulk, nodes
 from elbowroom.backend.store.schema import latest_samples, systems
@@ -29,6 +30,7 @@ _BY_UUID = (
     .outerjoin_from(systems, latest_samples, latest_samples.c.system_id == systems.c.id)
     .where(systems.c.uuid == bindparam("uuid"))
 )
+_PRESENT = systems.c.departed_at.is_(None)
 _INSERT = insert(systems)
 # The name is part of the condition, so that of two renames only the first succeeds.
 _UPDATE = update(systems).where(systems.c.id == bindparam("old_id"), systems.c.name == bindparam("old_name"))
@@ -43,24 +45,21 @@ def register(
     """
     claim, values = source.claim, _values(source, now)
     # The holder is read first: read second, it could be this very claim, committed in between by another replica.
-    holder = connection.execute(_BY_UUID, {"uuid": claim.uuid}).first()
+    holder = _holder(connection, claim.uuid)
     known = connection.execute(_BY_CLAIM, claim._asdict()).first()
     if known is not None and _update(connection, known.id, claim.name, values):
         registration = Registration(*known)
     elif (
         holder is not None
         and holder.origin == source.origin
-        and now - holder.last_seen > stale_after
+        and not rules.is_fresh(min(holder.last_seen, now), now, stale_after)
         and not still_exists(holder.name)
         and _update(connection, holder.id, holder.name, values | {"first_seen": now})
     ):
         registration = Registration(holder.id, claim.uuid, _stored(now))
         nodes.elect(connection, holder.name, stale_after)
     else:
-        uuid = claim.uuid
-        while holder is not None:  # more than once only if some agent was given this clone's UUID for its own
-            uuid = Claim(uuid, claim.name).clone_uuid
-            holder = connection.execute(_BY_UUID, {"uuid": uuid}).first()
+        uuid = rules.free_uuid(claim, lambda each: _holder(connection, each) is not None) if holder else claim.uuid
         inserted = connection.execute(_INSERT, values | {"uuid": uuid, "first_seen": now})
         registration = Registration(inserted.lastrowid, uuid, _stored(now))
     nodes.elect(connection, claim.name, stale_after)
@@ -71,16 +70,27 @@ def load(
     connection: Connection, changed_since: float | None = None, departed: bool = False
 ) -> list[tuple[Source, Registration]]:
     """Oldest claim first. `departed` adds the systems that have left the fleet but may still have history."""
-    query = select(systems) if departed else select(systems).where(systems.c.departed_at.is_(None))
-    if changed_since is not None:
-        query = query.where(systems.c.updated_at >= changed_since)
-    rows = sorted(connection.execute(query), key=lambda row: (row.first_seen, row.id))
+    recent = [] if changed_since is None else [systems.c.updated_at >= changed_since]
+    return _load(connection, *recent) if departed else _load(connection, *recent, _PRESENT)
+
+
+def find(connection: Connection, ids: Collection[int], names: Collection[str]) -> list[tuple[Source, Registration]]:
+    """The systems that have one of these ids or names, and have not departed."""
+    return _load(connection, systems.c.id.in_(ids) | systems.c.name.in_(names), _PRESENT)
+
+
+def _load(connection: Connection, *conditions: ColumnElement[bool]) -> list[tuple[Source, Registration]]:
+    rows = sorted(connection.execute(select(systems).where(*conditions)), key=lambda row: (row.first_seen, row.id))
     return [(_source(row), Registration(row.id, row.uuid, row.first_seen)) for row in rows]
 
 
 def ids(connection: Connection) -> set[int]:
     """Of the systems that have not departed. One that comes back is registered again, and gets its old id."""
-    return set(connection.scalars(select(systems.c.id).where(systems.c.departed_at.is_(None))))
+    return set(connection.scalars(select(systems.c.id).where(_PRESENT)))
+
+
+def _holder(connection: Connection, uuid: str) -> Row[*tuple[Any, ...]] | None:
+    return connection.execute(_BY_UUID, {"uuid": uuid}).first()
 
 
 def _stored(seconds: float) -> float:

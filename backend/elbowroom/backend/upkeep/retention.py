@@ -1,19 +1,19 @@
 """Keeps the database bounded: the leader rolls up and expires in small transactions, resting between them."""
 
 import asyncio
-import logging
+import functools
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
 from sqlalchemy import Connection
 
-from elbowroom.backend.fleet.fleet import STALE_AFTER_SECONDS
+from elbowroom.backend.fleet.rules import STALE_AFTER_SECONDS
 from elbowroom.backend.leadership import Leadership
+from elbowroom.backend.loops import Job, Jobs, run_job
+from elbowroom.backend.retention_settings import RetentionSettings
 from elbowroom.backend.store import bulk, expiry, nodes, rollup_queue, rollups
 from elbowroom.backend.store.database import Database, StoreUnavailableError
-from elbowroom.backend.store.retention import RetentionSettings
-from elbowroom.v1.errors import ElbowroomError
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -26,8 +26,6 @@ _OVERSTAY_SECONDS = 1200.0
 # After an outage of the backend or the database every node looks silent, until its agent is back.
 _RECONNECT_SECONDS = 60.0
 _END_OF_TIME = 2.0**37
-
-log = logging.getLogger(__name__)
 
 
 class _NotLeadingError(Exception):
@@ -48,15 +46,15 @@ class Retention:
         self._turn = asyncio.Lock()  # the jobs take turns, so that a long expiry does not hold up the roll-ups
         self._late_systems: set[int] = set()  # they sent samples that had already expired
         self._in_touch_since = clock()
-        self._complaint = ""
+
+    def schedule(self, jobs: Jobs) -> None:
+        jobs.add(functools.partial(self._if_leading, self.roll_up), every=_ROLL_UP_SECONDS)
+        for job in (self.expire_samples, self.expire_records, self.expire_systems):
+            jobs.add(functools.partial(self._if_leading, job), every=_EXPIRE_SECONDS)
 
     async def run(self) -> None:
-        await asyncio.gather(
-            self._repeat(self.roll_up, _ROLL_UP_SECONDS),
-            self._repeat(self.expire_samples, _EXPIRE_SECONDS),
-            self._repeat(self.expire_records, _EXPIRE_SECONDS),
-            self._repeat(self.expire_systems, _EXPIRE_SECONDS),
-        )
+        self.schedule(jobs := Jobs())
+        await jobs.run()
 
     async def roll_up(self) -> None:
         """Brings the buckets that have ended up to date."""
@@ -101,20 +99,13 @@ class Retention:
         for name in await self._step(nodes.contested):
             await self._step(nodes.elect, name, self._stale_after())
 
-    async def _repeat(self, job: Callable[[], Awaitable[None]], seconds: float) -> None:
-        while True:
-            try:
-                await job()
-            except _NotLeadingError:
-                self._in_touch_since = self._clock()
-            except StoreUnavailableError as error:
-                self._in_touch_since = self._clock()
-                log.debug("retention is waiting: %s", error)  # ingest reports the outage
-            except ElbowroomError as error:
-                if str(error) != self._complaint:
-                    self._complaint = str(error)
-                    log.error("retention has stopped: %s", error)
-            await asyncio.sleep(seconds)
+    async def _if_leading(self, job: Job) -> None:
+        try:
+            await run_job(job)
+        except (_NotLeadingError, StoreUnavailableError) as error:
+            self._in_touch_since = self._clock()
+            if isinstance(error, StoreUnavailableError):
+                raise
 
     async def _exhaust(self, function: Callable[[Connection, *Arguments], bool], *arguments: *Arguments) -> None:
         while await self._step(function, *arguments):

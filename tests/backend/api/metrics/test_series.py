@@ -8,7 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from elbowroom.backend.api.metrics.nodes import node_series
-from elbowroom.backend.api.survey import Shared
+from elbowroom.backend.loops import Shared
 from tests.support.backend import delivery
 from tests.support.processes import free_port, wait_for
 from tests.support.tools import ROOT, tool

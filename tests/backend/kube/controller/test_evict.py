@@ -302,3 +302,25 @@ async def test_an_eviction_that_got_no_answer_is_taken_to_have_happened(kube, ri
         await rig.controller.act()
     assert evicted(kube) == {"first"}
     assert "may be evicted" in (await rig.actions("evict", "failed"))[0].reason
+
+
+async def test_a_leader_that_lost_its_lease_during_an_eviction_counts_its_successors_when_it_leads_again(
+    kube, rig, store_url
+):
+    caps = {"evict": "on", "evictions_per_cluster": 2, "evictions_per_node": 9, "eviction_window": 3600}
+    rig.switch(**caps)
+    rig.load("a", memory=63, pods=borrowers(rig, first=3, second=2, third=1))
+    after_reading(rig, "/pods/first", lambda: setattr(rig.leadership, "leading", False))
+    await rig.act(after=65, rounds=2)
+    async with Controlled(kube, store_url, now=rig.now, **caps) as successor:
+        successor.loads = rig.loads
+        await successor.act(after=65, rounds=3)
+    assert evicted(kube) == {"first", "second"}
+
+    rig.leadership.leading, pressed = True, dict(rig.loads)
+    rig.load("a", memory=20)  # a calm round first, in which it has its own voided entry to save
+    await rig.act(after=200)
+    rig.loads = pressed
+    await rig.act(after=100, rounds=2)
+    assert evicted(kube) == {"first", "second"}
+    assert "evictions_per_cluster is reached" in (await rig.actions("evict", "refused"))[-1].reason

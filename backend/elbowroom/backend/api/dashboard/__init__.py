@@ -11,8 +11,8 @@ from aiohttp import hdrs, web
 from elbowroom.backend.api.dashboard import past
 from elbowroom.backend.api.dashboard.fleet_view import FleetView
 from elbowroom.backend.api.dashboard.node_view import node_view
-from elbowroom.backend.api.survey import Shared
 from elbowroom.backend.fleet.system import System
+from elbowroom.backend.loops import Shared
 from elbowroom.backend.parts import Parts
 from elbowroom.v1.errors import ElbowroomError
 from elbowroom.v1.limits import MAX_NAME_LENGTH
@@ -54,7 +54,7 @@ class Dashboard:
         seconds = request.query.get("seconds", "")
         if not (re.fullmatch("[0-9]{1,9}", seconds) and _SHORTEST_RANGE <= int(seconds) <= _LONGEST_RANGE):
             raise web.HTTPBadRequest(text=f"give seconds, from {_SHORTEST_RANGE} to {_LONGEST_RANGE}\n")
-        now, system_id = self._parts.clock(), system.id if system else None
+        now, system_id = self._parts.clock.wall(), system.id if system else None
         try:
             return _json(await self._parts.database.run(past.charts, system_id, name, now - int(seconds), now))
         except ElbowroomError as error:

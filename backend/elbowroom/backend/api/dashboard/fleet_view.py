@@ -1,10 +1,11 @@
 """The fleet page's data: a short row for each node."""
 
 from importlib.metadata import version
+from weakref import WeakKeyDictionary
 
 import msgspec
 
-from elbowroom.backend.api.survey import Standing, survey
+from elbowroom.backend.api.survey import NodeSummary, survey
 from elbowroom.backend.fleet.fleet import Fleet, State
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.parts import Parts
@@ -39,18 +40,18 @@ class Row(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     offer_bytes: int | None = None
 
 
-def row(fleet: Fleet, standing: Standing, victims: int) -> Row:
-    system, reading, bus = standing.system, standing.reading, standing.bus
+def row(fleet: Fleet, summary: NodeSummary, victims: int) -> Row:
+    system, reading, bus = summary.system, summary.reading, summary.bus
     return Row(
-        name=standing.name,
-        state=standing.state,
-        origin=standing.origin,
-        age=standing.age,
-        hypervisor_uuid=system.uuid if system and standing.hypervisor else None,
+        name=summary.name,
+        state=summary.state,
+        origin=summary.origin,
+        age=summary.age,
+        hypervisor_uuid=system.uuid if system and summary.hypervisor else None,
         conflict=bool(system and fleet.conflicts(system)),
         victims=victims,
-        score=standing.score,
-        stand_ins=standing.stand_ins,
+        score=summary.score,
+        stand_ins=summary.stand_ins,
         cpu_used=reading.cpu_used,
         cpu_capacity=reading.cpu_capacity,
         memory_used=reading.memory_used,
@@ -60,16 +61,16 @@ def row(fleet: Fleet, standing: Standing, victims: int) -> Row:
         bus_share=bus.share,
         bus_stated=bus.capacity_stated,
         ipc=bus.ipc,
-        offer_millicores=standing.offer_millicores,
-        offer_bytes=standing.offer_bytes,
+        offer_millicores=summary.offer_millicores,
+        offer_bytes=summary.offer_bytes,
     )
 
 
 class FleetView:
     def __init__(self, parts: Parts) -> None:
         self._parts, self._version = parts, version("elbowroom")
-        self._victims: dict[System, tuple[float, int]] = {}  # as of a reading of the pods: finding them is costly
-        parts.fleet.forget_listeners.append(self._forget)
+        # Their number as of a reading of the pods, because finding them is costly.
+        self._victims = WeakKeyDictionary[System, tuple[float, int]]()
 
     def refresh_seconds(self) -> float:
         return 2.0 if len(self._parts.fleet.systems) < _LARGE_FLEET else 8.0
@@ -88,14 +89,11 @@ class FleetView:
             }
         )
 
-    def _count_victims(self, standing: Standing) -> int:
-        system = standing.system
-        if system is None or standing.hypervisor or standing.state != "fresh":
+    def _count_victims(self, summary: NodeSummary) -> int:
+        system = summary.system
+        if system is None or summary.hypervisor or summary.state != "fresh":
             return 0
         counted = self._victims.get(system)
         if counted is None or counted[0] != system.pods_observed_at:
             counted = self._victims[system] = system.pods_observed_at, len(self._parts.neighbours.findings(system.name))
         return counted[1]
-
-    def _forget(self, system: System) -> None:
-        self._victims.pop(system, None)

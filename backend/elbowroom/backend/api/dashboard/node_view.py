@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from elbowroom.backend.api.dashboard.fleet_view import row
-from elbowroom.backend.api.survey import Standing, hypervisor, standings
+from elbowroom.backend.api.survey import NodeSummary, hypervisor, summaries
 from elbowroom.backend.fleet.cluster import Cluster
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.fleet.warnings import warnings
@@ -17,38 +17,34 @@ def node_view(parts: Parts, name: str, system: System | None) -> dict[str, Any]:
     # A system that has lost its name to another is shown under its UUID, and like a hypervisor has no score.
     scored = system is None or fleet.nodes.get(name) is system
     if system is None or scored:
-        standing = next(standings(parts, parts.pipeline.rank([name], guesses=False)))
+        summary = next(summaries(parts, parts.pipeline.rank([name], guesses=False)))
     else:
-        standing = msgspec.structs.replace(hypervisor(parts, system), hypervisor=not system.source.is_node)
+        summary = msgspec.structs.replace(hypervisor(parts, system), hypervisor=not system.source.is_node)
     findings = parts.neighbours.findings(name) if scored else []
     host_uuid = fleet.facts(name).host_uuid
     host = fleet.find(host_uuid) if host_uuid else None
     return {
-        "row": row(fleet, standing, len(findings)),
+        "row": row(fleet, summary, len(findings)),
         "warnings": warnings(fleet, name, system, parts.clock()),
         "uuid": system and system.uuid,
         "source": system and system.source,
         "host": host and {"name": host.name, "uuid": host.uuid},
-        "reading": standing.reading,
-        "sockets": system.socket_averages if system and standing.state == "fresh" else (),
+        "reading": summary.reading,
+        "sockets": system.socket_averages if system and summary.state == "fresh" else (),
         "explanation": parts.pipeline.explain(name, guesses=False) if scored else None,
         "offer": parts.lender.offer(name) if scored else None,
         "findings": findings,
-        **_pods(parts, standing),
+        **_pods(parts, summary),
         "controller": {key: controller.mode(key) for key in ("publish", "evict", "steer")}
         if fleet.cluster.watched
         else None,
     }
 
 
-def _pods(parts: Parts, standing: Standing) -> dict[str, Any]:
-    system = standing.system
-    if system is None:
-        return {"pods_unknown": "no agent has reported under this name"}
-    if standing.state != "fresh":
-        return {"pods_unknown": "the node is stale"}
-    if system.pods_unknown:
-        return {"pods_unknown": system.pods_unknown}
+def _pods(parts: Parts, summary: NodeSummary) -> dict[str, Any]:
+    system = summary.system
+    if (reason := parts.fleet.why_pods_are_unknown(system, parts.clock())) or system is None:
+        return {"pods_unknown": reason}
     cluster = parts.fleet.cluster
     return {
         "pods": [

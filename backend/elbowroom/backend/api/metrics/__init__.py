@@ -11,27 +11,29 @@ from prometheus_client.registry import Collector
 
 from elbowroom.backend.api.metrics.nodes import node_series
 from elbowroom.backend.api.metrics.pods import pod_series
-from elbowroom.backend.api.survey import Shared, paced
+from elbowroom.backend.loops import Shared, paced
 from elbowroom.backend.parts import Parts
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class Metrics:
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Parts, is_core: bool = True) -> None:
+        """A process that is no core knows no nodes, and has only its own health to show."""
+        self._is_core = is_core
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry, self._process = parts.registry, CollectorRegistry()
-        self._registry.register(_Health(parts))
+        self._registry.register(_Health(parts, is_core))
         ProcessCollector(registry=self._process)
         self._nodes, self._pods = Shared(lambda: node_series(parts)), Shared(lambda: pod_series(parts))
 
     def routes(self) -> list[web.AbstractRouteDef]:
-        return [web.get("/metrics", self._scrape), web.get("/metrics/pods", self._scrape_pods)]
+        return [web.get("/metrics", self._scrape), *[web.get("/metrics/pods", self._scrape_pods)] * self._is_core]
 
     async def _scrape(self, request: web.Request) -> web.StreamResponse:
         health = generate_latest(self._registry)
         process = await asyncio.to_thread(generate_latest, self._process)  # it lists a descriptor for every agent
-        return await _send(request, [health, process, *await self._nodes.get()])
+        return await _send(request, [health, process, *(await self._nodes.get() if self._is_core else ())])
 
     async def _scrape_pods(self, request: web.Request) -> web.StreamResponse:
         return await _send(request, await self._pods.get())
@@ -48,8 +50,8 @@ async def _send(request: web.Request, chunks: Iterable[bytes | bytearray]) -> we
 
 
 class _Health(Collector):
-    def __init__(self, parts: Parts) -> None:
-        self._parts, self._version = parts, version("elbowroom")
+    def __init__(self, parts: Parts, is_core: bool) -> None:
+        self._parts, self._is_core, self._version = parts, is_core, version("elbowroom")
 
     def collect(self) -> Iterator[Metric]:
         parts, cluster = self._parts, self._parts.fleet.cluster
@@ -57,11 +59,12 @@ class _Health(Collector):
         build.add_metric([self._version], 1)
         yield build
         yield CounterMetricFamily("elbowroom_database_errors", "Transactions that failed.", parts.database.errors)
-        yield GaugeMetricFamily("elbowroom_leader", "1 on the replica that acts.", parts.leadership.leading)
         yield GaugeMetricFamily(
             "elbowroom_settings_last_reload_successful",
             "0 while the settings file is broken, and an earlier one is in force.",
             parts.settings.problem is None,
         )
+        if self._is_core:
+            yield GaugeMetricFamily("elbowroom_leader", "1 on the replica that acts.", parts.leadership.leading)
         if cluster.watched:
             yield GaugeMetricFamily("elbowroom_cluster_synced", "1 while the watch is up to date.", cluster.synced)

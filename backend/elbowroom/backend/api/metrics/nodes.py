@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import get_args
 
 from elbowroom.backend.api.metrics.exposition import Exposition, Family, label, signal_families
-from elbowroom.backend.api.survey import Standing, survey
+from elbowroom.backend.api.survey import NodeSummary, survey
 from elbowroom.backend.fleet.fleet import State
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.parts import Parts
@@ -36,10 +36,10 @@ _PRESSED = Family("elbowroom_node_over_watermark", "1 from when total use has st
 
 async def node_series(parts: Parts) -> list[bytearray]:
     text, batch, states = Exposition(), [], Counter[tuple[Origin | None, State]]()
-    async for standing in survey(parts):
-        batch.append(standing)
-        if not standing.hypervisor:
-            states[_unless_live(standing.origin), standing.state] += 1
+    async for summary in survey(parts):
+        batch.append(summary)
+        if not summary.hypervisor:
+            states[_unless_live(summary.origin), summary.state] += 1
         if len(batch) == _BATCH:
             _add(text, parts, batch)
             batch = []
@@ -62,22 +62,22 @@ def _unless_live(origin: Origin | None) -> Origin | None:
     return None if origin == "live" else origin
 
 
-def _labels(standing: Standing) -> str:
+def _labels(summary: NodeSummary) -> str:
     """A hypervisor may bear a node's name, so its UUID tells them apart."""
-    uuid = standing.system.uuid if standing.system and standing.hypervisor else None
-    return node_labels(standing.name, standing.origin) + label("hypervisor", uuid)
+    uuid = summary.system.uuid if summary.system and summary.hypervisor else None
+    return node_labels(summary.name, summary.origin) + label("hypervisor", uuid)
 
 
-def _add(text: Exposition, parts: Parts, batch: Sequence[Standing]) -> None:
+def _add(text: Exposition, parts: Parts, batch: Sequence[NodeSummary]) -> None:
     labels = [_labels(each) for each in batch]
     pairs = list(zip(labels, batch, strict=True))
-    text.add(_INFO, [each + _about(standing.system) for each, standing in pairs], [1] * len(batch))
+    text.add(_INFO, [each + _about(summary.system) for each, summary in pairs], [1] * len(batch))
     text.add(_FRESH, labels, [int(each.state == "fresh") for each in batch])
     text.add(_AGE, labels, [each.age for each in batch])
     text.add(_OFFER_CPU, labels, [each.offer_millicores and each.offer_millicores / 1000 for each in batch])
     text.add(_OFFER_MEMORY, labels, [each.offer_bytes for each in batch])
-    _add_reporting(text, parts, [(each, standing.system) for each, standing in pairs if standing.system])
-    _add_present(text, parts, [(each, standing) for each, standing in pairs if standing.state == "fresh"])
+    _add_reporting(text, parts, [(each, summary.system) for each, summary in pairs if summary.system])
+    _add_present(text, parts, [(each, summary) for each, summary in pairs if summary.state == "fresh"])
 
 
 def _add_reporting(text: Exposition, parts: Parts, pairs: Sequence[tuple[str, System]]) -> None:
@@ -87,20 +87,20 @@ def _add_reporting(text: Exposition, parts: Parts, pairs: Sequence[tuple[str, Sy
     text.add(_DROPPED, labels, [system.dropped_samples for system in systems])
 
 
-def _add_present(text: Exposition, parts: Parts, pairs: Sequence[tuple[str, Standing]]) -> None:
-    labels, fresh = [each for each, _ in pairs], [standing for _, standing in pairs]
+def _add_present(text: Exposition, parts: Parts, pairs: Sequence[tuple[str, NodeSummary]]) -> None:
+    labels, fresh = [each for each, _ in pairs], [summary for _, summary in pairs]
     text.add_signals(_SIGNALS, labels, [each.reading for each in fresh])
     sockets = [
         (f'{each},socket="{socket.socket}"', socket)
-        for each, standing in pairs
-        if standing.system and len(standing.system.socket_averages) > 1
-        for socket in standing.system.socket_averages
+        for each, summary in pairs
+        if summary.system and len(summary.system.socket_averages) > 1
+        for socket in summary.system.socket_averages
     ]
     text.add_signals(_SOCKET_TRAFFIC, [each for each, _ in sockets], [socket for _, socket in sockets])
-    text.add(_BUS, [each + _bus_labels(standing) for each, standing in pairs], [each.bus.share for each in fresh])
+    text.add(_BUS, [each + _bus_labels(summary) for each, summary in pairs], [each.bus.share for each in fresh])
     text.add(_SCORE, labels, [each.score for each in fresh])
     text.add(_CONTENTION, labels, [None if each.score is None else _contention(each.score) for each in fresh])
-    assumed = [each + label("signal", signal) for each, standing in pairs for signal in standing.stand_ins]
+    assumed = [each + label("signal", signal) for each, summary in pairs for signal in summary.stand_ins]
     text.add(_STAND_IN, assumed, [1] * len(assumed))
     lenders = [None if each.hypervisor else each.system for each in fresh]
     text.add(_PRESSED, labels, [int(any(parts.lender.pressure(each).pressed)) if each else None for each in lenders])
@@ -113,8 +113,8 @@ def _about(system: System | None) -> str:
     return label("system_uuid", system.uuid) + label("cpu_model", model) + label("agent_version", version)
 
 
-def _bus_labels(standing: Standing) -> str:
-    return f',source="{standing.bus.source}",capacity="{"stated" if standing.bus.capacity_stated else "assumed"}"'
+def _bus_labels(summary: NodeSummary) -> str:
+    return f',source="{summary.bus.source}",capacity="{"stated" if summary.bus.capacity_stated else "assumed"}"'
 
 
 def _contention(score: float) -> float:

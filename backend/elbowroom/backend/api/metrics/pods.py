@@ -2,8 +2,8 @@
 
 from elbowroom.backend.api.metrics.exposition import Exposition, label, signal_families
 from elbowroom.backend.api.metrics.nodes import node_labels
-from elbowroom.backend.api.survey import paced
 from elbowroom.backend.fleet.cluster import ClusterPod
+from elbowroom.backend.loops import paced
 from elbowroom.backend.parts import Parts
 from elbowroom.backend.pod_readings import POD_SIGNALS
 
@@ -13,7 +13,7 @@ _SIGNALS = signal_families("elbowroom_pod", POD_SIGNALS, "at the latest reading"
 async def pod_series(parts: Parts) -> list[bytearray]:
     text, fleet, now = Exposition(), parts.fleet, parts.clock()
     async for system in paced(list(fleet.nodes.values())):
-        if fleet.state(system, now) == "fresh" and not system.pods_unknown:
+        if not fleet.why_pods_are_unknown(system, now):
             node, known = node_labels(system.name, system.source.origin), fleet.cluster.pods_on(system.name)
             labels = [node + _pod_labels(uid, known.get(uid)) for uid in system.pods]
             text.add_signals(_SIGNALS, labels, system.pods.readings())

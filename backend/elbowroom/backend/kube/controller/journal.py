@@ -1,19 +1,19 @@
 """Where the controller says what it did: the `actions` table, the log, a counter, and Kubernetes Events."""
 
 import logging
-import math
 from collections import deque
-from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import lightkube
 import msgspec
+from cachetools import TTLCache
 from lightkube.models.core_v1 import ObjectReference
 from prometheus_client import CollectorRegistry, Counter
 
-from elbowroom.backend.fleet.cluster import ClusterNode, ClusterPod
+from elbowroom.backend.clock import Clock
 from elbowroom.backend.kube.client import API_ERRORS, describe
 from elbowroom.backend.kube.controller.calls import create_event
+from elbowroom.backend.kube.controller.intents import Action, Kind
 from elbowroom.backend.store import actions
 from elbowroom.backend.store.actions import ActionRow
 from elbowroom.backend.store.database import Database
@@ -21,7 +21,6 @@ from elbowroom.v1.errors import ElbowroomError
 
 log = logging.getLogger(__name__)
 
-Kind = Literal["publish", "withdraw", "taint", "untaint", "evict"]
 Outcome = Literal["done", "dry-run", "refused", "failed"]
 _EVENT_REASONS: dict[Kind, str] = {
     "publish": "OfferPublished",
@@ -35,23 +34,13 @@ _MOST_UNSTORED = 20_000
 _ROWS_A_COMMIT = 200
 
 
-class Action(msgspec.Struct, frozen=True):
-    kind: Kind
-    node: ClusterNode
-    target: str  # a pod as namespace/name, a taint's key, or resource names
-    reason: str
-    inputs: dict[str, Any] = {}
-    pod: ClusterPod | None = None
-
-
 class Journal:
     def __init__(
-        self, client: lightkube.AsyncClient, database: Database, registry: CollectorRegistry, clock: Callable[[], float]
+        self, client: lightkube.AsyncClient, database: Database, registry: CollectorRegistry, clock: Clock
     ) -> None:
         self._client, self._database, self._clock = client, database, clock
         self._unstored: deque[ActionRow] = deque(maxlen=_MOST_UNSTORED)
-        self._setbacks: dict[tuple[str, ...], float] = {}
-        self._storing = True
+        self._setbacks: TTLCache[tuple[str, ...], None] = TTLCache(_MOST_UNSTORED, _REPEAT_SECONDS, clock)
         self._counter = Counter(
             "elbowroom_actions", "What the controller did, or would have.", ["action", "outcome"], registry=registry
         )
@@ -68,7 +57,7 @@ class Journal:
         reason, warning = _EVENT_REASONS[action.kind], action.kind in ("taint", "evict")
         try:
             await create_event(
-                self._client, about, reason, f"{action.target}: {action.reason}", self._clock(), warning=warning
+                self._client, about, reason, f"{action.target}: {action.reason}", self._clock.wall(), warning=warning
             )
         except API_ERRORS as error:
             if self._is_news("event"):
@@ -84,31 +73,24 @@ class Journal:
             self._counter.labels(action.kind, outcome).inc()
 
     async def flush(self) -> None:
-        now = self._clock()
-        self._setbacks = {key: time for key, time in self._setbacks.items() if now - time < _REPEAT_SECONDS}
         while self._unstored:
             rows = [self._unstored.popleft() for _ in range(min(len(self._unstored), _ROWS_A_COMMIT))]
             try:
                 await self._database.run(actions.insert, rows, lane="upkeep")
-            except ElbowroomError as error:
+            except ElbowroomError:
                 self._unstored.extendleft(reversed(rows))
-                if self._storing:
-                    log.warning("the controller's actions wait to be stored: %s", error)
-                self._storing = False
-                return
-            self._storing = True
+                raise
 
     def _is_news(self, *key: str) -> bool:
-        now = self._clock()
-        if now - self._setbacks.get(key, -math.inf) < _REPEAT_SECONDS:
+        if key in self._setbacks:
             return False
-        self._setbacks[key] = now
+        self._setbacks[key] = None
         return True
 
     def _record(self, action: Action, outcome: Outcome, dry_run: bool = False) -> None:
         kind, node, dry_run = action.kind, action.node.name, dry_run or outcome == "dry-run"
         self._unstored.append(
-            ActionRow(self._clock(), node, kind, dry_run, outcome, action.target, action.reason, action.inputs)
+            ActionRow(self._clock.wall(), node, kind, dry_run, outcome, action.target, action.reason, action.inputs)
         )
         self._counter.labels(kind, outcome).inc()
         level = logging.WARNING if outcome in ("refused", "failed") else logging.INFO

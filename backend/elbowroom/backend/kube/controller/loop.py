@@ -1,77 +1,77 @@
-"""The controller's rounds. Only the leader acts, and only while its watch is in step with the API server."""
+"""The controller's rounds: it asks each decider what it wants, and hands that to the executor."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import lightkube
 from prometheus_client import CollectorRegistry
 
-from elbowroom.backend.fleet.fleet import Fleet
-from elbowroom.backend.fleet.neighbours import Neighbours
+from elbowroom.backend.fleet.cluster import ClusterNode
 from elbowroom.backend.kube.client import API_ERRORS, describe
-from elbowroom.backend.kube.controller.evictor import Evictor
+from elbowroom.backend.kube.controller.executor import Executor, StoppedError
+from elbowroom.backend.kube.controller.intents import Switch
 from elbowroom.backend.kube.controller.journal import Journal
-from elbowroom.backend.kube.controller.mandate import Mandate, MandateLostError, Switch
 from elbowroom.backend.kube.controller.publisher import Publisher
-from elbowroom.backend.kube.controller.shared_ledger import SharedLedger
+from elbowroom.backend.kube.controller.relief import Relief
+from elbowroom.backend.kube.controller.scope import Scope
+from elbowroom.backend.kube.controller.shared_budget import SharedBudget
 from elbowroom.backend.kube.controller.steerer import Steerer
+from elbowroom.backend.kube.controller.victims import EvictionChooser
 from elbowroom.backend.leadership import Leadership
-from elbowroom.backend.oversubscription.lender import Lender
-from elbowroom.backend.oversubscription.settings import ControllerSettings, Mode
+from elbowroom.backend.loops import paced
 from elbowroom.backend.scoring.pipeline import Pipeline
 from elbowroom.backend.store.database import Database
 
 log = logging.getLogger(__name__)
 
-_SLICE = 500
-_WAKE_SECONDS = 0.5  # how soon a new period, a new leader or rows to store are noticed
+_WAKE_SECONDS = 0.5  # how soon a new period or a new leader is noticed
+_OFFERS_A_ROUND, _STEERS_A_ROUND = 200, 50
 
 
 class Controller:
     def __init__(
         self,
         client: lightkube.AsyncClient,
-        fleet: Fleet,
-        lender: Lender,
         pipeline: Pipeline,
-        neighbours: Neighbours,
         database: Database,
-        settings: Callable[[], ControllerSettings],
         leadership: Leadership,
         registry: CollectorRegistry,
-        clock: Callable[[], float],
     ) -> None:
-        self._mandate = mandate = Mandate(fleet, lender, settings, leadership, clock)
-        self._journal = journal = Journal(client, database, registry, clock)
-        self._ledger = SharedLedger(database, clock)
-        self._evictor = Evictor(client, mandate, journal, neighbours, self._ledger)
-        self._publisher = Publisher(client, mandate, journal, self._evictor.departures)
-        self._steerer = Steerer(client, mandate, journal, pipeline)
-        self._modes: dict[Switch, Mode] = {}  # of the last round; empty while another replica leads
+        fleet, self._pipeline = pipeline.fleet, pipeline
+        self._journal, self._budget = Journal(client, database, registry, fleet.clock), SharedBudget(fleet, database)
+        self._executor = Executor(client, fleet, leadership, self._journal, self._budget)
+        self._scope = scope = Scope(fleet)
+        self._relief, self._chooser = Relief(scope), EvictionChooser(scope)
+        self._publisher, self._steerer = Publisher(scope), Steerer(scope, pipeline)
         self._failing = False
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._act())
-            tasks.create_task(self._store())  # apart, so that a hung database delays no eviction
+        loop, executor = asyncio.get_running_loop(), self._executor
+        while True:
+            await self.act()
+            ended = loop.time()
+            while (left := ended + self._scope.settings().period - loop.time()) > 0:
+                await asyncio.sleep(min(left, _WAKE_SECONDS))
+                if executor.may_act != bool(executor.modes):
+                    break
 
     async def act(self) -> None:
         """One round."""
-        mandate = self._mandate
-        self._follow_switches()
-        if not mandate.holds:
-            return
+        changed = self._executor.begin_round()
+        if "publish" in changed:
+            self._publisher = Publisher(self._scope)
+        if "steer" in changed:
+            self._steerer = Steerer(self._scope, self._pipeline)
+        steps: dict[Switch, Callable[[], Awaitable[None]]]
+        steps = {"evict": self._relieve, "publish": self._publish, "steer": self._steer}
         try:
-            if self._modes["evict"] != "off":
-                await self._relieve()
-            if self._modes["publish"] != "off":
-                await self._publisher.sweep()
-            if self._modes["steer"] != "off":
-                await self._steerer.sweep()
-            self._failing = False
-        except MandateLostError:
-            pass
+            with contextlib.suppress(StoppedError):
+                for switch, step in steps.items():
+                    if self._executor.modes.get(switch, "off") != "off":
+                        await step()
+                self._failing = False
         except API_ERRORS as error:
             if not self._failing:
                 log.warning("the controller cannot reach the API server, and keeps trying: %s", describe(error))
@@ -80,51 +80,33 @@ class Controller:
     async def flush(self) -> None:
         await self._journal.flush()
 
-    async def _act(self) -> None:
-        loop = asyncio.get_running_loop()
-        while True:
-            await self.act()
-            ended = loop.time()
-            while (left := ended + self._mandate.settings().period - loop.time()) > 0:
-                await asyncio.sleep(min(left, _WAKE_SECONDS))
-                if not self._modes and self._mandate.holds:
-                    break
-
-    async def _store(self) -> None:
-        while True:
-            await asyncio.sleep(_WAKE_SECONDS)
-            await self.flush()
-
-    def _follow_switches(self) -> None:
-        """What a dry run pretended, and what was counted under another leader, does not carry over."""
-        mandate = self._mandate
-        if not mandate.holds:
-            self._modes = {}
-            return
-        if not self._modes:
-            self._ledger.take_over()
-        parts: dict[Switch, Publisher | Evictor | Steerer] = {
-            "publish": self._publisher,
-            "evict": self._evictor,
-            "steer": self._steerer,
-        }
-        for switch, part in parts.items():
-            mode = mandate.settings().mode(switch)
-            if self._modes.get(switch) != mode:
-                self._modes[switch] = mode
-                part.reset()
-
     async def _relieve(self) -> None:
-        self._evictor.expire()
-        urgent = []
-        for count, node in enumerate(list(self._mandate.cluster.nodes.values()), 1):
-            if urgency := self._evictor.urgency(node):
-                urgent.append((-urgency, node.name))
-            if count % _SLICE == 0:
-                await asyncio.sleep(0)
-        for _, name in sorted(urgent):
-            await self._publisher.publish(name)  # stops the offer
-            await self._evictor.tend(name)
-            await self._publisher.publish(name)  # takes back what an evicted pod held
-            await asyncio.sleep(0)
-        await self._ledger.save()
+        executor, relief = self._executor, self._relief
+        nodes = await self._nodes("evict")
+        urgent = [(-urgency, name) async for name in paced(nodes) if (urgency := relief.urgency(nodes[name]))]
+        async for _, name in paced(sorted(urgent)):
+            await self._publish_on(name)  # stops the offer
+            tainting = await executor.change_node("evict", name, relief.plan_taint)
+            if not relief.cause(executor.node("evict", name) or nodes[name]):
+                self._scope.fleet.departures.forget_rehearsal(name)
+            elif not tainting.failed:
+                await executor.evict(name, self._chooser.next_on)
+            await self._publish_on(name)  # takes back what an evicted pod held
+        await self._budget.save()  # what an earlier round could not
+
+    async def _publish(self) -> None:
+        due = await self._publisher.due(lambda name: self._executor.node("publish", name))
+        async for name in paced(due[:_OFFERS_A_ROUND]):
+            await self._publish_on(name)
+
+    async def _publish_on(self, name: str) -> None:
+        self._publisher.note(name, *await self._executor.change_node("publish", name, self._publisher.plan))
+
+    async def _steer(self) -> None:
+        plans = await self._steerer.plans(await self._nodes("steer"))
+        for name in list(plans)[:_STEERS_A_ROUND]:
+            await self._executor.change_node("steer", name, plans[name])
+
+    async def _nodes(self, switch: Switch) -> dict[str, ClusterNode]:
+        names = list(self._scope.cluster.nodes)
+        return {name: node async for name in paced(names) if (node := self._executor.node(switch, name))}

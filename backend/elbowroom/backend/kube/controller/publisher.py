@@ -1,150 +1,78 @@
-"""Publishes offers as extended resources, and takes them back."""
+"""Decides which offers to publish as extended resources, and which to take back."""
 
-import asyncio
 import math
-
-import lightkube
-import msgspec
+from collections.abc import Callable
 
 from elbowroom.backend import names
-from elbowroom.backend.fleet.cluster import ClusterNode, ClusterPod, Resources
-from elbowroom.backend.kube.client import describe
-from elbowroom.backend.kube.controller.calls import LiveNode, Patch, change_node, published_resources, resources_patch
-from elbowroom.backend.kube.controller.journal import Action, Journal, Kind
-from elbowroom.backend.kube.controller.mandate import Mandate
-from elbowroom.backend.oversubscription.eviction import Departures
+from elbowroom.backend.fleet.cluster import ClusterNode, Resources
+from elbowroom.backend.kube.controller.calls import published_resources
+from elbowroom.backend.kube.controller.intents import Action, Kind, SetResources
+from elbowroom.backend.kube.controller.scope import Scope
+from elbowroom.backend.loops import paced
 from elbowroom.backend.oversubscription.publishing import Shown, amounts_to_write
 
-_SLICE = 20
 _NODES_A_ROUND = 1000  # besides those that changed; a larger cluster takes turns
-_WRITES_A_ROUND = 200
 _RETRY_ROUNDS = 3  # a node that cannot be written to waits, so that it does not keep the others from their turn
 
 
-class _Write(msgspec.Struct, frozen=True):
-    amounts: dict[str, int | None]
-    result: Shown
-    lowers: bool
-    action: Action
-
-
 class Publisher:
-    def __init__(
-        self, client: lightkube.AsyncClient, mandate: Mandate, journal: Journal, departures: Departures
-    ) -> None:
-        self._client, self._mandate, self._journal, self._departures = client, mandate, journal, departures
-        self._pretended: dict[str, Shown] = {}  # by Node UID: what a dry run would have made of it
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
         self._lowered: dict[str, tuple[float, Shown]] = {}  # until when it may not rise, from what
         self._retry_at: dict[str, float] = {}
         self._turns: list[str] = []
-        self._changed: set[str] = set()
-        mandate.cluster.node_listeners.append(self._node_changed)
-        mandate.cluster.pod_listeners.append(self._pod_changed)
+        self._due: list[str] = []
+        self._generation = 0
 
-    def reset(self) -> None:
-        self._pretended.clear()
-        self._lowered.clear()
-
-    async def sweep(self) -> None:
-        """Where a round cannot write all, taking back comes before offering more."""
-        now, cluster = self._mandate.clock(), self._mandate.cluster
+    async def due(self, node_named: Callable[[str], ClusterNode | None]) -> list[str]:
+        """The nodes that need a write. Taking back comes before offering more, for a round that cannot write all."""
+        now, cluster = self._scope.clock(), self._scope.cluster
         self._lowered = {name: entry for name, entry in self._lowered.items() if now < entry[0]}
         self._retry_at = {name: time for name, time in self._retry_at.items() if now < time}
         if not self._turns or len(cluster.nodes) <= _NODES_A_ROUND:
             self._turns = list(cluster.nodes)
-        batch, self._changed = self._changed.union(self._turns[:_NODES_A_ROUND]), set()
-        del self._turns[:_NODES_A_ROUND]
-        due = []
-        for count, name in enumerate(batch, 1):
-            if write := self._plan_from_watch(name):
-                due.append((not write.lowers, name))
-            if count % _SLICE == 0:
-                await asyncio.sleep(0)
-        self._changed.update(name for _, name in due)  # until a round finds them as they should be
-        for _, name in sorted(due)[:_WRITES_A_ROUND]:
-            await self.publish(name)
-            await asyncio.sleep(0)
+        batch = {*self._due, *cluster.changes.since(self._generation), *self._turns[:_NODES_A_ROUND]}
+        self._generation, self._turns = cluster.changes.latest, self._turns[_NODES_A_ROUND:]
+        changes = [change async for name in paced(batch) if (node := node_named(name)) and (change := self.plan(node))]
+        changes.sort(key=lambda change: (bool(change.refusal), not change.lowers, change.action.node.name))
+        self._due = [change.action.node.name for change in changes]
+        return self._due
 
-    async def publish(self, name: str) -> None:
-        mandate = self._mandate
-        write = None if mandate.settings().mode("publish") == "off" else self._plan_from_watch(name)
-        if write is None:
-            return
-        node = write.action.node
-        if mandate.is_dry_run("publish"):
-            self._pretended[node.uid] = write.result
-            self._journal.pretend(write.action)
-        else:
-            write = await self._write(write)
-        if write is not None and write.lowers:
-            self._lowered[name] = mandate.clock() + mandate.settings().rise_after, write.result
+    def note(self, name: str, made: SetResources | None, failed: bool) -> None:
+        """Takes what came of a plan."""
+        now, settings = self._scope.clock(), self._scope.settings()
+        if failed:
+            self._retry_at[name] = now + _RETRY_ROUNDS * settings.period
+        elif made is not None and made.lowers:
+            self._lowered[name] = now + settings.rise_after, made.result
 
-    def _node_changed(self, name: str) -> None:
-        if name in self._mandate.cluster.nodes:
-            self._changed.add(name)
-        else:
-            self._changed.discard(name)
-
-    def _pod_changed(self, before: ClusterPod | None, after: ClusterPod | None) -> None:
-        if (before is None or after is None) and (pod := before or after):
-            self._node_changed(pod.node or "")
-
-    async def _write(self, planned: _Write) -> _Write | None:
-        node, write = planned.action.node, planned
-
-        def decide(live: LiveNode) -> Patch | None:
-            nonlocal write
-            self._mandate.confirm("publish")
-            current = msgspec.structs.replace(node, uid=live.uid, labels=live.labels)
-            anew = self._plan(current, Shown(live.capacity, live.allocatable, published_resources(live.annotations)))
-            write = anew or write
-            return resources_patch(anew.amounts, anew.result.published) if anew else None
-
-        try:
-            if not await change_node(self._client, node.name, decide):
-                return None
-        except lightkube.ApiError as error:
-            self._retry_at[node.name] = self._mandate.clock() + _RETRY_ROUNDS * self._mandate.settings().period
-            if error.status.code != 404:
-                self._journal.setback(write.action, "failed", describe(error))
+    def plan(self, node: ClusterNode) -> SetResources | None:
+        is_ours = names.OVERSUBSCRIPTION_LABEL in node.labels or names.PUBLISHED_ANNOTATION in node.annotations
+        if not is_ours or node.name in self._retry_at:
             return None
-        await self._journal.done(write.action)
-        return write
-
-    def _plan_from_watch(self, name: str) -> _Write | None:
-        node = self._mandate.cluster.nodes.get(name)
-        if node is None or name in self._retry_at:
-            return None
-        shown = self._pretended.get(node.uid)
-        if shown is None:
-            if names.OVERSUBSCRIPTION_LABEL not in node.labels and names.PUBLISHED_ANNOTATION not in node.annotations:
-                return None
-            capacity, allocatable = (dict((each or Resources()).extended) for each in (node.capacity, node.allocatable))
-            shown = Shown(capacity, allocatable, published_resources(node.annotations))
-        return self._plan(node, shown)
-
-    def _plan(self, node: ClusterNode, shown: Shown) -> _Write | None:
-        mandate, settings = self._mandate, self._mandate.lender.settings()
+        capacity, allocatable = (dict((each or Resources()).extended) for each in (node.capacity, node.allocatable))
+        shown = Shown(capacity, allocatable, published_resources(node.annotations))
+        scope, settings = self._scope, self._scope.offers.settings()
         policy = settings.policy_for(node.labels)
         amounts: dict[str, int] = {}
         offer, may_rise = None, False
         if policy.takes_part(node.labels):
-            if mandate.awaits_agent(node.name):
+            if scope.awaits_agent(node.name):
                 return None
-            offer = mandate.lender.offer(node.name)
-            believed = mandate.witness(node.name) is not None
+            offer = scope.offers.offer(node.name)
+            believed = scope.fresh_system(node.name) is not None
             if not (shown.published or (believed and offer.stepped)):
                 return None
             amounts = dict(zip(settings.resources, offer.amounts if believed else (0, 0), strict=True))
             # What someone else lowered, as a kubelet does when it registers anew, is put back at once.
             until, lowered_to = self._lowered.get(node.name, (-math.inf, shown))
-            may_rise = offer.stepped and (mandate.clock() >= until or lowered_to.capacity != shown.capacity)
+            may_rise = offer.stepped and (scope.clock() >= until or lowered_to.capacity != shown.capacity)
         held = self._held(node, {*amounts, *shown.published}, stopping=not any(amounts.values()))
         writes = amounts_to_write(policy, shown, amounts, held, may_rise)
         if not writes:
             return None
         why = "the node has opted out" if offer is None else offer.reason
-        if offer is not None and mandate.is_off_limits(node.name):
+        if offer is not None and scope.is_off_limits(node.name):
             why = "its only samples are replayed ones"
         change = ", ".join(f"{name}={'none' if amount is None else amount}" for name, amount in sorted(writes.items()))
         inputs = {
@@ -157,12 +85,11 @@ class Publisher:
         action = Action(
             kind, node, ",".join(sorted(writes)), f"{change}; {why}", inputs | (offer.inputs if offer else {})
         )
+        refusal = None
         if foreign := shown.foreign(amounts.keys()):
-            cause = f"something else publishes {foreign[0]} here: stop that and remove it, or rename ours"
-            self._journal.setback(action, "refused", cause, mandate.is_dry_run("publish"))
-            return None
+            refusal = f"something else publishes {foreign[0]} here: stop that and remove it, or rename ours"
         lowers = any((amount or 0) < shown.capacity.get(name, 0) for name, amount in writes.items())
-        return _Write(writes, shown.after(writes), lowers, action)
+        return SetResources(writes, shown.after(writes), lowers, action=action, refusal=refusal)
 
     def _held(self, node: ClusterNode, resources: set[str], stopping: bool) -> dict[str, int]:
         """Terminating pods count, but for one that we evicted and whose owner is replacing it.
@@ -170,8 +97,10 @@ class Publisher:
         Were its share still on show when it ended, the scheduler would bind the replacement there within milliseconds.
         """
         held = dict.fromkeys(resources, 0)
-        for pod in self._mandate.cluster.pods_on(node.name).values():
-            if pod.requests.extended and not (stopping and pod.workload and self._departures.was_evicted(pod)):
+        for pod in self._scope.cluster.pods_on(node.name).values():
+            if pod.requests.extended and not (
+                stopping and pod.workload and self._scope.fleet.departures.was_evicted(pod)
+            ):
                 for name, amount in pod.requests.extended:
                     if name in held:
                         held[name] += amount

@@ -7,58 +7,54 @@ from typing import Any
 import msgspec
 
 from elbowroom.backend.fleet.cluster import ClusterNode, ClusterPod
-from elbowroom.backend.fleet.neighbours import Neighbours
 from elbowroom.backend.fleet.system import System
-from elbowroom.backend.kube.controller.journal import Action
-from elbowroom.backend.kube.controller.mandate import Mandate
+from elbowroom.backend.kube.controller.intents import Action, Eviction
+from elbowroom.backend.kube.controller.scope import Scope
 from elbowroom.backend.oversubscription.cuts import pods_are_known
-from elbowroom.backend.oversubscription.eviction import Candidate, Departures, candidate, choose
+from elbowroom.backend.oversubscription.eviction import Candidate, candidate, choose
 
 _MEMORY_FIRST = (1, 0)  # running out of it kills, where running out of CPU only slows
 _RECENT_SECONDS = 15.0
 
 
-class Victim(msgspec.Struct, frozen=True):
-    candidate: Candidate
-    action: Action
+class EvictionChooser:
+    def __init__(self, scope: Scope) -> None:
+        self._scope, self._neighbours, self._departures = scope, scope.fleet.neighbours, scope.fleet.departures
 
-
-class Victims:
-    def __init__(self, mandate: Mandate, neighbours: Neighbours, departures: Departures) -> None:
-        self._mandate, self._neighbours, self._departures = mandate, neighbours, departures
-
-    def next_on(self, node: ClusterNode, last_eviction: float, eligible: Callable[[ClusterPod], bool]) -> Victim | None:
+    def next_on(
+        self, node: ClusterNode, last_eviction: float, eligible: Callable[[ClusterPod], bool]
+    ) -> Eviction | None:
         """Always a borrower, and never one that is leaving already."""
 
         def may_go(pod: ClusterPod) -> bool:
             staying = not pod.terminating and not self._departures.includes(pod)
-            return staying and self._mandate.cluster.is_borrower(pod) and eligible(pod)
+            return staying and self._scope.cluster.is_borrower(pod) and eligible(pod)
 
-        if self._mandate.takes_part(node):
-            system = self._recent_witness(node, last_eviction)
+        if self._scope.takes_part(node):
+            system = self._recently_sampled(node, last_eviction)
             return self._for_pressure(node, system, may_go) if system else None
-        holders = filter(may_go, self._mandate.holders_to_drain(node))
+        holders = filter(may_go, self._scope.holders_to_drain(node))
         pod = min(holders, key=lambda pod: (pod.priority, -(pod.started_at or math.inf), pod.uid), default=None)
         if pod is None:
             return None
-        chosen = candidate(pod, self._mandate.witness(node.name), self._mandate.lender.settings().resources)
-        return _victim(node, chosen, "its node has opted out of lending", {"holds": dict(pod.requests.extended)})
+        chosen = candidate(pod, self._scope.fresh_system(node.name), self._scope.offers.settings().resources)
+        return _eviction(node, chosen, "its node has opted out of lending", {"holds": dict(pod.requests.extended)})
 
-    def _recent_witness(self, node: ClusterNode, last_eviction: float) -> System | None:
+    def _recently_sampled(self, node: ClusterNode, last_eviction: float) -> System | None:
         """An eviction takes more than a score does: a sample of the last few intervals, and newer than the last one."""
-        system = self._mandate.witness(node.name)
+        system = self._scope.fresh_system(node.name)
         if system is None or system.sample is None or system.observed_at <= last_eviction:
             return None
-        if self._mandate.clock() - system.observed_at > max(_RECENT_SECONDS, 3 * system.sample.duration):
+        if self._scope.clock() - system.observed_at > max(_RECENT_SECONDS, 3 * system.sample.duration):
             return None
         # With no pod readings to tie the agent to these pods, only the UUID shows that it runs on this machine.
         stranger = system.is_live and node.system_uuid not in (None, system.source.claim.uuid)
         return None if stranger and not pods_are_known(system) else system
 
-    def _for_pressure(self, node: ClusterNode, system: System, may_go: Callable[[ClusterPod], bool]) -> Victim | None:
-        lender, now = self._mandate.lender, self._mandate.clock()
-        policy, pressure, resources = lender.policy(node.name), lender.pressure(system), lender.settings().resources
-        pods = self._mandate.cluster.pods_on(node.name).values()
+    def _for_pressure(self, node: ClusterNode, system: System, may_go: Callable[[ClusterPod], bool]) -> Eviction | None:
+        offers, now = self._scope.offers, self._scope.clock()
+        policy, pressure, resources = offers.policy(node.name), offers.pressure(system), offers.settings().resources
+        pods = self._scope.cluster.pods_on(node.name).values()
         for pod in pods:
             if pod.terminating:
                 self._departures.note(candidate(pod, system, resources), now)
@@ -86,14 +82,14 @@ class Victims:
                     "pod_use_measured": chosen.measured,
                     "suspect": chosen.suspect,
                 }
-                return _victim(node, chosen, reason, inputs)
+                return _eviction(node, chosen, reason, inputs)
         return None
 
 
-def _victim(node: ClusterNode, chosen: Candidate, reason: str, inputs: dict[str, Any]) -> Victim:
+def _eviction(node: ClusterNode, chosen: Candidate, reason: str, inputs: dict[str, Any]) -> Eviction:
     pod = chosen.pod
     inputs = inputs | {"uid": pod.uid, "workload": pod.workload, "grace_seconds": pod.grace_seconds}
-    return Victim(chosen, Action("evict", node, f"{pod.namespace}/{pod.name}", reason, inputs, pod))
+    return Eviction(chosen, Action("evict", node, f"{pod.namespace}/{pod.name}", reason, inputs, pod))
 
 
 def _amount(resource: int, amount: float) -> str:

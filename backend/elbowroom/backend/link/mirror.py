@@ -1,0 +1,54 @@
+"""An ingest process's copy of the cluster: who each Node is, what its pods are called, and which of them borrow."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from elbowroom.backend.fleet.cluster import Cluster, ClusterNode, ClusterPod
+from elbowroom.backend.link.messages import ClusterUpdate, NodeUpdate
+
+_PODS = msgspec.msgpack.Decoder(dict[str, ClusterPod])
+
+
+def describe(cluster: Cluster, name: str) -> NodeUpdate:
+    """The core's side. Whether a pod borrows depends on the settings, so it is decided here."""
+    pods = {
+        uid: ClusterPod(
+            namespace=pod.namespace, name=pod.name, workload=pod.workload, evictable=cluster.is_borrower(pod)
+        )
+        for uid, pod in cluster.pods_on(name).items()
+    }
+    if node := cluster.nodes.get(name):
+        node = ClusterNode(name, system_uuid=node.system_uuid, machine_id=node.machine_id, annotations=node.annotations)
+    return NodeUpdate(
+        name, node, msgspec.msgpack.encode(pods), {uid: pod for uid, pod in pods.items() if pod.evictable}
+    )
+
+
+class Mirror(Cluster):
+    """It keeps what it last heard while no core answers, as a core does while the API server is away."""
+
+    def __init__(self) -> None:
+        super().__init__(watched=True)  # until a core says otherwise, since nothing is assumed of an unsynced cluster
+        self._updates: dict[str, NodeUpdate] = {}
+
+    def apply(self, update: ClusterUpdate) -> None:
+        self.watched = update.watched
+        for name in () if update.all_names is None else self._updates.keys() - update.all_names:
+            self._remove(name)
+        for each in update.nodes:
+            if each.node is None:
+                self._remove(each.name)
+            else:
+                self._updates[each.name] = each
+                self.put_node(each.node)
+
+    def pods_on(self, node: str) -> Mapping[str, ClusterPod]:
+        return _PODS.decode(self._updates[node].pods) if node in self._updates else {}
+
+    def borrowers_on(self, node: str) -> Mapping[str, ClusterPod]:
+        return self._updates[node].borrowers if node in self._updates else {}
+
+    def _remove(self, name: str) -> None:
+        self._updates.pop(name, None)
+        self.remove_node(name)

@@ -1,0 +1,145 @@
+"""What is known now, and its one writer.
+
+Every change to the fleet comes through a method of `FleetState`, which brings each derived part up to date in the
+order written here. Nothing else changes these parts, and no reader does. A reader that keeps results of its own goes
+by generations: `table.generations` for a node's scoring inputs, and `cluster.changes` for a Node and its pods.
+"""
+
+from elbowroom.backend.clock import Clock
+from elbowroom.backend.fleet.cluster import Cluster, ClusterNode, ClusterPod
+from elbowroom.backend.fleet.demand import Demand
+from elbowroom.backend.fleet.fleet import Fleet
+from elbowroom.backend.fleet.neighbours import Neighbours
+from elbowroom.backend.fleet.placements import Placements
+from elbowroom.backend.fleet.system import System
+from elbowroom.backend.fleet.workloads import Profile, Workloads
+from elbowroom.backend.leadership import Leadership
+from elbowroom.backend.oversubscription.eviction import Departures, candidate
+from elbowroom.backend.oversubscription.lender import OfferEngine
+from elbowroom.backend.oversubscription.settings import OversubscriptionSettings
+from elbowroom.backend.pod_readings import PodReadings
+from elbowroom.backend.readings import Sample
+from elbowroom.backend.scoring.shadow import Shadow
+from elbowroom.backend.scoring.table import Table
+from elbowroom.backend.scoring.typical import typical_of
+from elbowroom.backend.scoring.windows import Windows
+from elbowroom.backend.settings import Settings
+
+_SMALL_FLEET = 128  # up to here one node can move a median, and the medians are cheap enough to follow every change
+
+
+class FleetState(Fleet):
+    def __init__(self, cluster: Cluster, leadership: Leadership, clock: Clock) -> None:
+        super().__init__(cluster)
+        self.clock, self.settings = clock, Settings()
+        self.workloads = Workloads(self)
+        self.neighbours = Neighbours(self, self.workloads, clock)
+        self.placements = Placements(self, self.workloads, clock)
+        self.offers = OfferEngine(self, self.placements, self._lending_settings, leadership, clock)
+        self.departures = Departures(cluster)
+        self.table = Table(self, self.placements, clock)
+        self.windows, self.shadow = Windows(), Shadow()
+        self.medians = typical_of(self.table, clock())
+
+    def apply_settings(self, settings: Settings) -> None:
+        self.settings, self.workloads.settings = settings, settings.workloads
+        self.cluster.use_offer_resources(settings.oversubscription.resource_names)
+        self.configure(settings.stale_after, settings.nodes)
+
+    def observe(self, system: System, sample: Sample) -> bool:
+        """A sample's way through memory. The sample may be old: replayed history comes this way too, in order."""
+        if not super().observe(system, sample):  # the averages, who speaks for the name, and `observe_pods`
+            return False
+        system.clock_skew -= self.clock.step()
+        self.placements.sampled(system, sample)  # before the offers, which keep room for the pods that it still holds
+        self.offers.observe(system, sample)
+        self.windows.add(system, sample)
+        self.table.sampled(system)
+        self.table.take_placements()
+        if self.state(system, self.clock()) == "fresh":
+            self._follow_small_fleet()
+        return True
+
+    def observe_pods(self, system: System, pods: PodReadings, observed_at: float) -> bool:
+        if not super().observe_pods(system, pods, observed_at):
+            return False
+        self.workloads.learn(system, pods)
+        self.neighbours.record(system, pods)  # after the workloads, whose baselines it compares with
+        self.placements.pods_read(system, pods)
+        self.table.take_placements()
+        return True
+
+    def forget(self, system: System) -> None:
+        super().forget(system)
+        for part in (self.neighbours, self.offers, self.windows):
+            part.forget(system)
+
+    def put_node(self, node: ClusterNode) -> None:
+        if self.cluster.put_node(node):
+            self._node_changed(node.name)
+
+    def remove_node(self, name: str) -> None:
+        self.cluster.remove_node(name)
+        self._node_changed(name)
+
+    def put_pod(self, pod: ClusterPod) -> None:
+        before = self.cluster.pods.get(pod.uid)
+        if self.cluster.put_pod(pod):
+            self._pod_changed(before, pod)
+            self.shadow.bound(pod, self.table.rows.get(pod.node or "", 0))
+
+    def remove_pod(self, uid: str) -> None:
+        if (pod := self.cluster.pods.get(uid)) is None:
+            return
+        self.cluster.remove_pod(uid)
+        self._pod_changed(pod, None)
+        system = self.nodes.get(pod.node or "")
+        # A pod that ends by itself relieves a full node as an eviction would, and the last sample does not show it.
+        if system and self.offers.pressure(system).seconds_over != [None, None]:
+            self.departures.note(candidate(pod, system, self._lending_settings().resources), self.clock())
+
+    def adopt_policy_state(self, system: System, saved: bytes) -> None:
+        self.offers.adopt(system, saved)
+
+    def adopt_profile(self, workload: str, saved: Profile) -> None:
+        """Takes a stored profile, unless the one in memory knows more."""
+        own = self.workloads.profiles.get(workload)
+        if own is None or own.observations < saved.observations:
+            self.workloads.profiles[workload] = saved
+
+    def guess(self, pod: ClusterPod, demand: Demand, node: str) -> None:
+        """Counts a pod on a node before the scheduler's next call, or a burst of pods would all go there."""
+        self.placements.guess(pod, demand, node)
+        self.table.take_placements()
+
+    def withdraw(self, pod: ClusterPod) -> None:
+        self.placements.withdraw(pod)
+        self.table.take_placements()
+
+    def tick(self) -> None:
+        """Applies what changes with time alone. The server calls it every second."""
+        now = self.clock()
+        self.placements.expire_guesses(now)
+        self.departures.expire(now)
+        self.table.take_placements()
+        self.table.drop_silent_hosts(now)
+        self.medians = typical_of(self.table, now)
+
+    def expire_profiles(self) -> None:
+        self.workloads.expire(self.clock())
+
+    def _node_changed(self, name: str) -> None:
+        self.table.node_changed(name)
+        self._follow_small_fleet()
+
+    def _pod_changed(self, before: ClusterPod | None, after: ClusterPod | None) -> None:
+        self.placements.pod_changed(before, after)
+        self.table.pod_changed(before, after)
+        self.table.take_placements()
+
+    def _follow_small_fleet(self) -> None:
+        if len(self.table.rows) <= _SMALL_FLEET:
+            self.medians = typical_of(self.table, self.clock())
+
+    def _lending_settings(self) -> OversubscriptionSettings:
+        return self.settings.oversubscription

@@ -1,0 +1,74 @@
+"""Today's agent and backend with those of the last release, which come from git history, in every pairing."""
+
+import subprocess
+
+import pytest
+
+from elbowroom.v1 import pod_columns
+from tests.support.backend import Backend, delivery
+from tests.support.hosts import Host
+from tests.support.processes import wait_for
+from tests.support.tools import ROOT
+
+RELEASE = "1886412"
+POD = "11111111-2222-4333-8444-555555555555"
+
+
+@pytest.fixture(scope="module")
+def released_tree(tmp_path_factory):
+    folder, roots = tmp_path_factory.mktemp("released"), ("agent", "backend", "proto")
+    archive = subprocess.run(["git", "archive", RELEASE, *roots], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this checkout's history lacks the release {RELEASE}")
+    subprocess.run(["tar", "x"], cwd=folder, input=archive.stdout, check=True)
+    return ":".join(str(folder / root) for root in roots)
+
+
+@pytest.fixture
+def released(spawn, released_tree):
+    """Like `spawn`, with the released code first on the path."""
+
+    def start(name, command):
+        return spawn(f"released-{name}", command, env={"PYTHONPATH": released_tree})
+
+    start.folder = spawn.folder
+    return start
+
+
+def host_with_a_pod(folder):
+    host, pod = Host(folder), f"sys/fs/cgroup/kubepods/burstable/pod{POD}"
+    host.write("sys/fs/cgroup/cgroup.controllers", "cpu memory")
+    for cgroup in (pod, "sys/fs/cgroup/kubepods"):
+        files = {"cpu.stat": "usage_usec 0", "memory.current": 3 * 2**20, "memory.stat": "inactive_file 1048576"}
+        for name, content in files.items():
+            host.write(f"{cgroup}/{name}", content)
+    return host
+
+
+@pytest.mark.parametrize(("agent_is", "backend_is"), [("released", "new"), ("new", "released"), ("new", "new")])
+def test_an_agents_pods_reach_a_backend_of_either_release(agent_is, backend_is, spawn, released, tmp_path):
+    starters = {"new": spawn, "released": released}
+    backend = Backend(starters[backend_is]).start()
+    assert ("role all" in backend.process.log) == (backend_is == "new")
+    host = host_with_a_pod(tmp_path / "host")
+    starters[agent_is]("agent", host.agent_command(backend.address))
+    for mebibytes in (2, 4):  # by the second, the agent has heard whether it may pack them
+        host.write(f"sys/fs/cgroup/kubepods/burstable/pod{POD}/memory.current", (mebibytes + 1) * 2**20)
+        wanted = [(POD, mebibytes * 2**20)]
+        wait_for(lambda wanted=wanted: [(pod["uid"], pod["memory_used"]) for pod in backend.json("pods")] == wanted)
+    backend.close()
+
+
+def test_replicas_of_both_releases_share_a_database_and_see_each_others_pods(spawn, released, mysql_url):
+    old, new = (Backend(starter, database=mysql_url).start() for starter in (released, spawn))
+    packed = delivery(pods=[{"uid": "p", "cpu_used": 1}])
+    pod_columns.pack(packed.sample.pods)
+    old.report("a", delivery(pods=[{"uid": "q", "cpu_used": 2}]))
+    new.report("b", packed)
+    for replica in (old, new):
+        wait_for(lambda r=replica: {pod["uid"]: pod["cpu_used"] for pod in r.json("pods")} == {"p": 1, "q": 2})
+
+    ingest = Backend(spawn, "--role", "ingest", "--core", new.address, database=mysql_url).start()
+    ingest.report("c", packed)
+    wait_for(lambda: "too old to read the pods" in old.cli("pods").stdout + old.cli("pods").stderr)
+    wait_for(lambda: len(new.json("pods")) == 3)
