@@ -57,7 +57,9 @@ def test_reservations_follow_the_nodes(cluster):
 
 
 def test_an_unlisted_uuid_waits_for_the_first_list_of_nodes_but_not_for_a_later_one(cluster):
-    cluster.synced = False
+    listed, cluster = cluster, Cluster(watched=True)
+    for node in listed.nodes.values():
+        cluster.put_node(node)
     identities = Identities(cluster)
     assert refusal(identities, A) is None
     assert "not all known yet" in refusal(identities, UNLISTED)

@@ -65,7 +65,7 @@ class Cluster:
 
     def __init__(self, watched: bool = False) -> None:
         self.watched = watched
-        self.synced = False  # both lists have been read whole, and the watch has not lost the API server since
+        self._synced = self.was_synced = False  # once listed, the view still serves while the API server is away
         self.nodes: dict[str, ClusterNode] = {}
         self.offer_resources = frozenset({names.CPU_RESOURCE, names.MEMORY_RESOURCE})
         self.pods: dict[str, ClusterPod] = {}  # bound pods, by UID
@@ -73,6 +73,15 @@ class Cluster:
         self._may_borrow: dict[str, dict[str, ClusterPod]] = {}  # a part of those, so that a sample need not scan all
         self.owners: dict[str, str] = {}  # each ReplicaSet and Job, with its controller or else itself, as workloads
         self.changes = Generations()  # of a Node, or of the pods on it
+
+    @property
+    def synced(self) -> bool:
+        """Both lists have been read whole, and the watch has not lost the API server since."""
+        return self._synced
+
+    @synced.setter
+    def synced(self, synced: bool) -> None:
+        self._synced, self.was_synced = synced, self.was_synced or synced
 
     def pods_on(self, node: str) -> Mapping[str, ClusterPod]:
         """A node's pods, by the UID under which its agent reports them."""

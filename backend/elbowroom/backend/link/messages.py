@@ -40,4 +40,5 @@ class ClusterUpdate(msgspec.Struct, frozen=True):
     watched: bool
     synced: bool
     nodes: list[NodeUpdate] = []
+    was_synced: bool = False  # a whole view has been sent, if perhaps an old one
     all_names: list[str] | None = None  # sent first, so that nodes which left while the link was down are dropped

@@ -33,7 +33,7 @@ class Mirror(Cluster):
         self._updates: dict[str, NodeUpdate] = {}
 
     def apply(self, update: ClusterUpdate) -> None:
-        self.watched = update.watched
+        self.watched, self.was_synced = update.watched, self.was_synced or update.was_synced
         for name in () if update.all_names is None else self._updates.keys() - update.all_names:
             self._remove(name)
         for each in update.nodes:

@@ -72,15 +72,16 @@ class LinkService:
             await context.write(msgspec.msgpack.encode(update))
 
         with contextlib.suppress(grpc.aio.BaseError, grpc.RpcError, asyncio.InvalidStateError):  # the link has ended
-            while not cluster.synced:
+            while not cluster.was_synced:
                 await asyncio.sleep(_UPDATE_SECONDS)
-            generation, names, told = cluster.changes.latest, list(cluster.nodes), False
-            await send(ClusterUpdate(cluster.watched, told, all_names=names))
+            generation, names, told = cluster.changes.latest, list(cluster.nodes), None
+            await send(ClusterUpdate(cluster.watched, False, all_names=names))
             while True:
                 synced = cluster.synced
                 for some in chunks(names, _NODES_AN_UPDATE):
-                    await send(ClusterUpdate(cluster.watched, told, [describe(cluster, name) for name in some]))
+                    await send(ClusterUpdate(cluster.watched, bool(told), [describe(cluster, name) for name in some]))
                 if synced != told:  # only now, when the mirror has all that the watch had
-                    await send(ClusterUpdate(cluster.watched, told := synced))
+                    await send(ClusterUpdate(cluster.watched, synced, was_synced=True))
+                    told = synced
                 await asyncio.sleep(_UPDATE_SECONDS)
                 generation, names = cluster.changes.latest, cluster.changes.since(generation)

@@ -19,7 +19,6 @@ WAITS_SECONDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.0)
 class Identities:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._was_synced = False
         self._reserved: dict[str, set[str]] = {}  # by node
         self._holders: dict[str, set[str]] = {}  # the same, by UUID
         self._unlisted: dict[str, set[str]] = {}  # by node: what it has claimed that no Node lists
@@ -30,7 +29,7 @@ class Identities:
         if binding == Binding():
             return None
         for seconds in WAITS_SECONDS:
-            if self._bound_node(binding) and self._listed():
+            if self._bound_node(binding) and self._cluster.was_synced:
                 break
             await asyncio.sleep(seconds)
         node = self._bound_node(binding)
@@ -55,7 +54,7 @@ class Identities:
         self._generation = self._cluster.changes.latest
         if uuid in self._holders:
             return f"system UUID {uuid} belongs to another machine than node {node}; {remedy}"
-        if not self._listed():
+        if not self._cluster.was_synced:
             return f"Node {node} does not list system UUID {uuid}, and the other Nodes are not all known yet"
         claimed = self._unlisted.setdefault(node, set())
         if uuid not in claimed and len(claimed) >= MAX_UNLISTED_UUIDS:
@@ -67,11 +66,6 @@ class Identities:
         pod = self._cluster.pods.get(binding.pod_uid or "")
         node = binding.node or (pod and pod.node)
         return node if node in self._cluster.nodes else None
-
-    def _listed(self) -> bool:
-        """Whether all Nodes were listed once. That still serves while the API server is away."""
-        self._was_synced |= self._cluster.synced
-        return self._was_synced
 
     def _node_changed(self, name: str) -> None:
         for uuid in self._reserved.pop(name, ()):
