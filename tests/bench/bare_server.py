@@ -1,8 +1,9 @@
-"""The baseline for ingest: a grpc.aio server, with the backend's options, that only decodes and acknowledges."""
+"""The baseline for ingest: a grpc.aio server with the backend's options and TLS that only decodes and acknowledges."""
 
 import asyncio
 import gc
 import sys
+from pathlib import Path
 
 import grpc
 
@@ -20,14 +21,15 @@ class Bare(telemetry_pb2_grpc.TelemetryServiceServicer):
             await context.write(telemetry_pb2.ReportResponse(acknowledgements=acknowledgements))
 
 
-async def _serve(address):
+async def _serve(address, cert, key):
     server = grpc.aio.server(options=SERVER_OPTIONS)
     telemetry_pb2_grpc.add_TelemetryServiceServicer_to_server(Bare(), server)
-    server.add_insecure_port(address)
+    pair = Path(key).read_bytes(), Path(cert).read_bytes()
+    server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
     await server.start()
     await server.wait_for_termination()
 
 
 if __name__ == "__main__":
     gc.set_threshold(50_000, 20, 100)
-    asyncio.run(_serve(sys.argv[1]))
+    asyncio.run(_serve(*sys.argv[1:]))

@@ -7,31 +7,27 @@ import base64
 import itertools
 import json
 import os
+import time
 import urllib.request
 from pathlib import Path
 
 from elbowroom.v1.identity import derive_uuid
-from tests.bench.simulated_agents import CPUS, node_name, pod_uid
-
-# With its cache, the API server would spend minutes of this machine's CPU on filling it, and no watch would expire.
-# A compaction of its own could end a list that is slow for want of CPU.
-API_FLAGS = ("--watch-cache=false", "--etcd-compaction-interval=0")
+from tests.bench.simulated_agents import CPUS, PODS_A_NODE, REPLACED_A_SECOND, node_name, pod_uid
 
 
-def _etcd(plane, call, body):
-    with urllib.request.urlopen(f"{plane.etcd_url}/v3/kv/{call}", json.dumps(body).encode()) as response:
-        return json.load(response)["header"]["revision"]
+def _write(plane, objects):
+    """Takes (key, value) pairs. A value of None deletes."""
 
-
-def _put(plane, objects):
-    def encoded(text):
-        return base64.b64encode(text.encode()).decode()
+    def request(key, value):
+        key = {"key": base64.b64encode(f"/registry/{key}".encode()).decode()}
+        if value is None:
+            return {"requestDeleteRange": key}
+        return {"requestPut": key | {"value": base64.b64encode(value.encode()).decode()}}
 
     objects = iter(objects)
     while batch := list(itertools.islice(objects, 128)):
-        puts = [{"requestPut": {"key": encoded(f"/registry/{key}"), "value": encoded(value)}} for key, value in batch]
-        revision = _etcd(plane, "txn", {"success": puts})
-    return revision
+        body = json.dumps({"success": list(itertools.starmap(request, batch))}).encode()
+        urllib.request.urlopen(f"{plane.etcd_url}/v3/kv/txn", body).close()
 
 
 def _template(item):
@@ -39,35 +35,45 @@ def _template(item):
     return json.dumps(item).replace(item["metadata"]["uid"], "own-uid")
 
 
-def populate(plane, nodes, pods_a_node):
-    """Every Deployment has `pods_a_node` replicas, on as many nodes."""
-    node = _template(plane.add_node("own-node", cpu=CPUS, memory="256Gi", uuid="own-uuid"))
-    requests, owner = {"cpu": "500m", "memory": "2Gi"}, ("ReplicaSet", "own-workload-5d8f9c7b6")
-    labels = {"app": "own-workload", "pod-template-hash": "5d8f9c7b6"}
-    plane.add_pod("own-pod", node="own-node", requests=requests, owner=owner, labels=labels)
-    pod = _template(plane.run_pod("own-pod", seconds_ago=3600))
-    plane.wipe()
+class LargeCluster:
+    """Every Deployment has as many replicas as a node has pods, each on another node."""
 
-    def node_copy(index):
+    def __init__(self, plane, nodes):
+        self._plane, self._nodes = plane, nodes
+        self._node = _template(plane.add_node("own-node", cpu=CPUS, memory="256Gi", uuid="own-uuid"))
+        requests, owner = {"cpu": "500m", "memory": "2Gi"}, ("ReplicaSet", "own-workload-5d8f9c7b6")
+        labels = {"app": "own-workload", "pod-template-hash": "5d8f9c7b6"}
+        plane.add_pod("own-pod", node="own-node", requests=requests, owner=owner, labels=labels)
+        running = plane.run_pod("own-pod", seconds_ago=3600)
+        self._long_ago, self._pod = running["status"]["startTime"], _template(running)
+        plane.wipe()
+        plane.api.kill()  # it fills its cache sooner from a list than from 150,000 events
+        _write(plane, map(self._node_copy, range(nodes)))
+        _write(plane, itertools.starmap(self._pod_copy, itertools.product(range(nodes), range(PODS_A_NODE))))
+        plane.start_api()
+
+    def churn(self, start, stop):
+        """Replaces pods until `stop` is set. The simulated agents follow the same schedule."""
+        done = 0
+        while not stop.wait(0.25):
+            due, now, changes = int((time.time() - start) * REPLACED_A_SECOND), time.gmtime(), []
+            for number, node in (divmod(each, self._nodes) for each in range(done, due)):
+                key, pod = self._pod_copy(node, PODS_A_NODE + number)
+                started = pod.replace(self._long_ago, time.strftime("%Y-%m-%dT%H:%M:%SZ", now))
+                changes += [(self._pod_copy(node, number)[0], None), (key, started)]
+            _write(self._plane, changes)
+            done = due
+
+    def _node_copy(self, index):
         name = node_name(index)
-        text = node.replace("own-node", name).replace("own-uuid", derive_uuid("test", name))
+        text = self._node.replace("own-node", name).replace("own-uuid", derive_uuid("test", name))
         return f"minions/{name}", text.replace("own-uid", derive_uuid("uid", name))
 
-    def pod_copy(index, slot):
-        workload = f"app{(index + 167 * slot) % nodes}"
-        name = f"{workload}-5d8f9c7b6-{slot:05}"
-        text = pod.replace("own-pod", name).replace("own-node", node_name(index)).replace("own-workload", workload)
-        return f"pods/default/{name}", text.replace("own-uid", pod_uid(index, slot))
-
-    _put(plane, map(node_copy, range(nodes)))
-    _put(plane, itertools.starmap(pod_copy, itertools.product(range(nodes), range(pods_a_node))))
-
-
-def expire_watches(plane):
-    """Compacts etcd, so that each watch, when it is next renewed, has to list anew."""
-    _etcd(plane, "compaction", {"revision": [_put(plane, [("filler", "")]) for _ in range(2)][-1]})
-    # The backend's watch leaves an unbound pod out. The API server's own see it, and are spared a list of gigabytes.
-    plane.add_pod("unbound")
+    def _pod_copy(self, node, number):
+        workload = f"app{(node + 167 * (number % PODS_A_NODE)) % self._nodes}"
+        name = f"{workload}-5d8f9c7b6-{number:05}"
+        text = self._pod.replace("own-pod", name).replace("own-node", node_name(node)).replace("own-workload", workload)
+        return f"pods/default/{name}", text.replace("own-uid", pod_uid(node, number))
 
 
 def in_background(pid, nice):

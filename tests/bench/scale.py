@@ -1,17 +1,17 @@
-"""One backend and MySQL under 5,000 two-socket nodes at 5 s and 150,000 pods, beside a bare gRPC server.
+"""The backend and MySQL under 5,000 two-socket nodes at 5 s and 150,000 changing pods, beside a bare gRPC server.
 
-Meanwhile the extender is asked 50 times a second, /metrics is scraped every 30 s, retention expires as many samples
-as arrive, and the watch of a real API server has to list every pod anew. Another run has TLS and node-bound tokens
-in place of that list.
+Agents use TLS and node-bound tokens. In the main window the extender is asked 50 times a second, /metrics is scraped
+every 30 s, retention has as many samples to expire as arrive, and the watch has to list every pod anew, because the
+core was cut off from the API server for longer than that keeps events.
 """
 
 import argparse
 import asyncio
 import concurrent.futures
-import http.client
+import contextlib
 import json
-import random
 import resource
+import secrets
 import statistics
 import sys
 import tempfile
@@ -24,33 +24,35 @@ import psutil
 from elbowroom.backend.ingest.validation import decode_source
 from elbowroom.backend.store import systems
 from elbowroom.backend.store.database import Database
-from tests.bench import large_cluster, seeded_history
+from tests.bench import seeded_history
+from tests.bench.idle_extenders import start_idle_extender
+from tests.bench.large_cluster import LargeCluster, in_background
 from tests.bench.simulated_agents import INTERVAL, node_name, source_of
 from tests.support.backend import Backend
-from tests.support.certificates import Authority
+from tests.support.certificates import Authority, replace
+from tests.support.forwarder import Forwarder
 from tests.support.kubernetes import ControlPlane
-from tests.support.manifests import pod_manifest
 from tests.support.mysql import MysqlServer, sql
 from tests.support.processes import Processes, free_port, wait_for
 
-PODS_A_NODE, CANDIDATES, CALLS_A_SECOND, SCRAPE_SECONDS = 30, 500, 50, 30
-BARE_SECONDS = 60  # the agents' counts are up to half a second old, which would tell on a short run
+SCRAPE_SECONDS = 30
+SHORT_SECONDS = 45  # the agents' counts are up to half a second old, which would tell on a shorter run
+CUT_OFF_SECONDS = 150  # the API server keeps 75 s of events, in a buffer that is up to twice as large as they need
 NICE_FOR_SAMPLES, NICE_FOR_LISTS = 8, 19  # a list takes all the CPU that it can get, and must not starve MySQL
-LISTED = "listed {} pods"
 
 
 class Agents:
-    def __init__(self, spawn, address, nodes, *files):
-        self._status = spawn.folder / f"agents-{free_port()}.json"
-        arguments = [address, nodes, PODS_A_NODE, self._status, *files]
-        self.process = spawn("agents", [sys.executable, "-m", "tests.bench.simulated_agents", *arguments])
+    def __init__(self, spawn, address, nodes, *arguments):
+        self._status, self._nodes = spawn.folder / f"agents-{free_port()}.json", nodes
+        command = [sys.executable, "-m", "tests.bench.simulated_agents", address, nodes, self._status, *arguments]
+        self.process = spawn("agents", command)
         wait_for(lambda: self.counts()["connected"] == nodes, "agents to connect", 300, ignore=FileNotFoundError)
-        large_cluster.in_background(self.process.pid, NICE_FOR_SAMPLES)
-        self._nodes = nodes
+        in_background(self.process.pid, NICE_FOR_SAMPLES)
         self.settle()
 
     def settle(self):
-        wait_for(lambda: self.unanswered() < 1.2 * self._nodes, "what was sent so far to be stored", 300)
+        wait_for(lambda: self.unanswered() < self._nodes / INTERVAL, "what was sent so far to be stored", 300)
+        time.sleep(INTERVAL)
 
     def counts(self):
         self.process.assert_running()
@@ -66,227 +68,282 @@ class Agents:
 
 
 class Meter:
-    """A server's CPU time against the samples that it has acknowledged."""
+    """The cores that each of some named processes uses, and the samples acknowledged a second."""
 
-    def __init__(self, pid, agents):
-        self._process, self._agents = psutil.Process(pid), agents
+    def __init__(self, agents, **processes):
+        self._agents = agents
+        self._processes = {
+            name: psutil.Process(each.pid) for name, each in (processes | {"load": agents.process}).items()
+        }
         self._start = self._read()
 
     def _read(self):
-        cpu = [sum(each.cpu_times()[:2]) for each in (self._process, psutil.Process(self._agents.process.pid))]
-        return *cpu, psutil.cpu_times().steal, self._agents.counts()["stored"], time.monotonic()
+        cpu = {name: sum(process.cpu_times()[:2]) for name, process in self._processes.items()}
+        return cpu | {"stolen": psutil.cpu_times().steal, "rate": self._agents.counts()["stored"]}, time.monotonic()
 
-    def result(self):
-        cpu, load, stolen, samples, seconds = (now - then for now, then in zip(self._read(), self._start, strict=True))
-        status = Path(f"/proc/{self._process.pid}/status").read_text()
-        peak = int(status.split("VmHWM:")[1].split()[0]) / 1024
-        cores = {"cores": cpu / seconds, "load": load / seconds, "stolen": stolen / seconds}
-        return cores | {"us": 1e6 * cpu / samples, "rate": samples / seconds, "mib": peak}
+    def result(self, after=0):
+        time.sleep(after)
+        (now, end), (then, start) = self._read(), self._start
+        return {name: (now[name] - then[name]) / (end - start) for name in now}
 
 
-def ask_extender(backend, nodes, stop):
-    """(when, milliseconds) of each call, made on one connection as a scheduler would."""
-    chance, calls = random.Random(1), []
-    names = [node_name(node) for node in range(nodes)]
-    connection = http.client.HTTPConnection(backend.http_address)
-    while not stop.wait(chance.uniform(0.8, 1.05) / CALLS_A_SECOND):
-        pod = pod_manifest(f"p{len(calls)}", requests={"cpu": f"{chance.randrange(100, 2000)}m", "memory": "1Gi"})
-        body = json.dumps({"Pod": pod, "NodeNames": chance.sample(names, min(nodes, CANDIDATES))}).encode()
-        began = time.monotonic()
-        connection.request("POST", "/extender/prioritize", body, {"Content-Type": "application/json"})
-        answer = connection.getresponse().read()
-        calls.append((began, 1000 * (time.monotonic() - began)))
-        assert answer.count(b"Score") == min(nodes, CANDIDATES)
-    return calls
+def peak_mebibytes(process):
+    return int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+
+def note(*words):
+    print(time.strftime("%H:%M:%S"), *words, file=sys.stderr, flush=True)
+
+
+class Site:
+    """All that the runs share: the cluster, the database and the credentials."""
+
+    def __init__(self, stack, spawn, nodes):
+        self.spawn, self.nodes, self.started = spawn, nodes, time.time()
+        self.authority = Authority(spawn.folder)
+        self.certificate = self.authority.issue()
+        self.plane = plane = stack.enter_context(ControlPlane(spawn.folder / "kubernetes"))
+        cluster = LargeCluster(plane, nodes)
+        bound = ({"kind": "Node", "apiVersion": "v1", "name": node_name(node)} for node in range(nodes))
+        spec = {"audiences": ["elbowroom"], "expirationSeconds": 7200}
+        tokens = [plane.token_for("elbowroom", "agent", boundObjectRef=node, **spec) for node in bound]
+        self.mysql = stack.enter_context(MysqlServer("--innodb-buffer-pool-size=2G"))
+        self.url = self.mysql.new_database()
+        asyncio.run(self._register())
+        for process, nice in (
+            (plane.etcd, NICE_FOR_LISTS),
+            (plane.api, NICE_FOR_LISTS),
+            (self.mysql.process, NICE_FOR_SAMPLES),
+        ):
+            in_background(process.pid, nice)
+
+        stop, churn_start = threading.Event(), time.time()
+        self.churning = stack.enter_context(concurrent.futures.ThreadPoolExecutor()).submit(
+            cluster.churn, churn_start, stop
+        )
+        stack.callback(stop.set)
+        self.agent_files = self.authority.path, replace(spawn.folder / "tokens", "\n".join(tokens)), churn_start
+        self.cut_at = None
+        self.way = stack.enter_context(Forwarder(lambda: None if self.cut_at else plane.port))
+        config = plane.backend_kubeconfig.read_text().replace(f":{plane.port}", f":{self.way.port}")
+        self.kubeconfig = replace(spawn.folder / "core-kubeconfig", config)
+        self.idle_extender = start_idle_extender(spawn).removeprefix("http://")
+        self.flags = ["--grpc-tls-cert", self.certificate.cert, "--grpc-tls-key", self.certificate.key]
+        for kind in ("link", "read"):
+            self.flags += [f"--{kind}-token-file", replace(spawn.folder / kind, secrets.token_hex(16))]
+
+    async def _register(self):
+        """Beforehand, as in a fleet that is not on its first day."""
+
+        def add(connection):
+            for node in range(self.nodes):
+                systems.register(connection, decode_source(source_of(node)), time.time(), 60, lambda name: True)
+
+        with contextlib.closing(Database(self.url)) as database:
+            await database.run(add)
+
+    def start(self, role, *flags):
+        if role in ("all", "ingest"):
+            flags += ("--agent-service-account", "elbowroom/agent")
+        if role != "maintenance":
+            flags += ("--kubeconfig", self.plane.backend_kubeconfig if role == "ingest" else self.kubeconfig)
+        backend = Backend(self.spawn, "--role", role, *self.flags, *flags, "--log-level", "debug", database=self.url)
+        note(role, backend.start().process.pid, backend.process.log_path)
+        if role in ("all", "core"):
+            wait_for(lambda: lists_of_pods(backend), "the first list of pods", 600)
+        return backend
+
+    def agents(self, *backends):
+        return Agents(self.spawn, ",".join(each.address for each in backends), self.nodes, *self.agent_files)
+
+    def cut_off(self):
+        self.cut_at = time.monotonic()
+        self.way.fall_silent()
+
+    def rows(self, condition):
+        return sql(self.url, f"SELECT COUNT(*) FROM samples WHERE observed_at {condition} - INTERVAL 10 HOUR")[0][0]
+
+
+def lists_of_pods(core):
+    return sum(" listed " in line and line.endswith(" pods") for line in core.process.log.splitlines())
 
 
 def scrape(backend, stop):
     spans = []
     while not stop.wait(SCRAPE_SECONDS):
         began = time.monotonic()
-        assert "elbowroom_" in backend.get("/metrics")
-        spans.append((began - 1 / CALLS_A_SECOND, time.monotonic() + 1 / CALLS_A_SECOND))
+        assert "elbowroom_node_score" in backend.get("/metrics")
+        spans.append((began, time.monotonic()))
     return spans
 
 
-def run_bare(spawn, nodes, seconds):
-    address = f"127.0.0.1:{free_port()}"
-    server = spawn("bare", [sys.executable, "-m", "tests.bench.bare_server", address])
-    agents = Agents(spawn, address, nodes)
-    time.sleep(2 * INTERVAL)
-    meter = Meter(server.pid, agents)
-    time.sleep(seconds)
-    result = meter.result()
-    agents.stop()
-    server.kill()
-    return result
-
-
-def secured(plane, folder, nodes):
-    """The backend's flags and the agents' files for TLS, with a token bound to each node."""
-    authority = Authority(folder)
-    cert, key = authority.issue()
-    tokens = [
-        plane.token_for(
-            "elbowroom",
-            "agent",
-            audiences=["elbowroom"],
-            boundObjectRef={"kind": "Node", "apiVersion": "v1", "name": node_name(node)},
-        )
-        for node in range(nodes)
-    ]
-    (folder / "tokens").write_text("\n".join(tokens))
-    flags = ["--grpc-tls-cert", cert, "--grpc-tls-key", key, "--agent-service-account", "elbowroom/agent"]
-    return flags, [authority.path, folder / "tokens"]
-
-
-def register(url, nodes):
-    """Beforehand, as in a fleet that is not on its first day."""
-
-    def add(connection):
-        for node in range(nodes):
-            systems.register(connection, decode_source(source_of(node)), time.time(), 60, lambda name: True)
-
-    database = Database(url)
-    asyncio.run(database.run(add))
-    database.close()
-
-
-def run_backend(spawn, plane, url, nodes, seconds, flags=(), files=()):
-    options = ["--kubeconfig", plane.backend_kubeconfig, "--log-level", "debug", *flags]
-    register(url, nodes)
-    backend, listed = Backend(spawn, *options, database=url).start(), LISTED.format(nodes * PODS_A_NODE)
-    print(f"backend {backend.process.pid}, log {backend.process.log_path}", file=sys.stderr)
-    wait_for(lambda: listed in backend.process.log, "the first list of pods", 600)
-    agents = Agents(spawn, backend.address, nodes, *files)
-    seeded = seeded_history.seed(url, nodes // 4, round(4 * seconds / INTERVAL), hours_back=20)
+def main_window(site, agents, core, maintenance, processes, seconds):
+    """Lasts `seconds`, or until the new list has ended."""
+    systems_seeded = site.nodes // 4
+    seeded = seeded_history.seed(site.url, systems_seeded, round(4 * seconds / INTERVAL), hours_back=20)
+    seeded_history.roll_up(site.url, time.time() - 10 * 3600)
     old = "SELECT 1 FROM samples WHERE system_id = :last AND observed_at < UTC_TIMESTAMP() - INTERVAL 19 HOUR LIMIT 1"
-    last = sql(url, "SELECT id FROM systems ORDER BY id LIMIT 1 OFFSET :n", n=nodes // 4 - 1)[0][0]
-
+    last = sql(site.url, "SELECT id FROM systems ORDER BY id LIMIT 1 OFFSET :n", n=systems_seeded - 1)[0][0]
+    time.sleep(max(0, site.cut_at + CUT_OFF_SECONDS - time.monotonic()))
     agents.settle()
-    time.sleep(2 * INTERVAL)
-    print("measuring", file=sys.stderr)
-    stop, spans, waiting = threading.Event(), {}, []
+    note("measuring")
+    command = [sys.executable, "-m", "tests.bench.extender_calls", site.nodes, core.http_address, site.idle_extender]
+    stop, asking, waiting, marks = threading.Event(), site.spawn("calls", command), [], {}
+    events = {
+        "retention began": lambda: not sql(site.url, old, last=last - systems_seeded + 1),
+        "retention ended": lambda: not sql(site.url, old, last=last),
+        "list began": lambda: "watch of pods has expired" in core.process.log,
+        "list ended": lambda: lists_of_pods(core) > 1,
+    }
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        meter, began = Meter(backend.process.pid, agents), time.monotonic()
-        calls, scrapes = pool.submit(ask_extender, backend, nodes, stop), pool.submit(scrape, backend, stop)
-        backend.write_settings({"retention": {"samples_hours": 12}})
-        spans["retention"], expired, relist = [began, None], False, not flags
+        meter, began = Meter(agents, MySQL=site.mysql.process, API=site.plane.api, **processes), time.monotonic()
+        scrapes, site.cut_at = pool.submit(scrape, core, stop), None
+        maintenance.write_settings({"retention": {"samples_hours": 12}})
         try:
-            while (now := time.monotonic()) < began + seconds or (relist and not spans.get("list", [0, 0])[1]):
+            while (now := time.monotonic()) < began + seconds or "list ended" not in marks:
                 assert now < began + seconds + 600, "the pods were never listed anew"
+                assert not site.churning.done(), site.churning.exception()
                 waiting.append(agents.unanswered())
-                if relist and not expired and now > began + seconds / 20:
-                    large_cluster.expire_watches(plane)
-                    for process in (plane.etcd, plane.api):
-                        large_cluster.in_background(process.pid, NICE_FOR_LISTS)
-                    expired = True
-                if "list" not in spans and "watch of pods has expired" in backend.process.log:
-                    spans["list"] = [now - 1, None]
-                if "list" in spans and not spans["list"][1] and backend.process.log.count(listed) > 1:
-                    spans["list"][1] = now
-                if not spans["retention"][1] and not sql(url, old, last=last):
-                    spans["retention"][1] = now
+                marks |= {event: now for event, happened in events.items() if event not in marks and happened()}
                 time.sleep(1)
-            result = meter.result()
-            print(result, spans, file=sys.stderr)
+            cores = meter.result()
         finally:
             stop.set()
-    counts = agents.stop()
-    [(rows,)] = sql(url, "SELECT COUNT(*) FROM samples WHERE observed_at > UTC_TIMESTAMP() - INTERVAL 10 HOUR")
-    [(left,)] = sql(url, "SELECT COUNT(*) FROM samples WHERE observed_at < UTC_TIMESTAMP() - INTERVAL 10 HOUR")
-    backend.process.terminate()
-
-    def p99(*periods):
-        inside = [ms for at, ms in calls.result() if any(start <= at <= (end or now) for start, end in periods)]
-        return statistics.quantiles(inside, n=100, method="inclusive")[98]
-
-    if relist:
-        result |= {"p99 list": p99(spans["list"]), "list seconds": spans["list"][1] - spans["list"][0]}
-    tenth = len(waiting) // 10
-    return result | {
+    assert asking.terminate() == 0, asking.log
+    ours, idle = json.loads(asking.log)
+    retention = marks["retention began"] - 1, marks.get("retention ended", now)
+    periods = {"": [(began, now)], " during retention": [retention], " during scrapes": scrapes.result()}
+    periods[" during the new list"] = [(marks["list began"] - 1, marks["list ended"])]
+    run = {f"cores of {name}": value for name, value in cores.items()}
+    for during, spans in periods.items():
+        for name, calls in (("", ours), ("idle ", idle)):
+            inside = [ms for at, ms in calls if any(start <= at <= end for start, end in spans)]
+            run[f"{name}median{during}"] = statistics.median(inside)
+            run[f"{name}p99{during}"] = statistics.quantiles(inside, n=100, method="inclusive")[98]
+    expired, tenth = seeded - site.rows("< UTC_TIMESTAMP()"), len(waiting) // 10
+    return run | {
         "seconds": now - began,
-        "lost": counts["sent"] - rows,
-        "deferred": counts["deferred"],
-        "failed streams": counts["failed streams"],
+        "rate": cores["rate"],
+        "us": 1e6 * sum(cores[name] for name in processes) / cores["rate"],
+        "mib": sum(map(peak_mebibytes, processes.values())),
+        **{f"mib of {name}": peak_mebibytes(process) for name, process in processes.items()},
         "early": statistics.median(waiting[:tenth]),
         "late": statistics.median(waiting[-tenth:]),
         "most": max(waiting),
-        "expired": (seeded - left) / ((spans["retention"][1] or now) - began),
-        "p50": statistics.median(ms for _, ms in calls.result()),
-        "p99": p99((began, now)),
-        "p99 retention": p99(spans["retention"]),
-        "p99 scrape": p99(*scrapes.result()),
+        "expiry": expired / (retention[1] - retention[0]) / cores["rate"],
+        "list seconds": marks["list ended"] - marks["list began"],
     }
 
 
-def _cell(run, key, form):
-    return format(run[key], form) if key in run else ""
+def finish(site, agents, rows_before, processes):
+    counts = agents.stop()
+    for process in processes.values():
+        process.terminate()
+    lost = counts["sent"] - (site.rows("> UTC_TIMESTAMP()") - rows_before)
+    sql(site.url, "DELETE FROM samples WHERE observed_at < UTC_TIMESTAMP() - INTERVAL 10 HOUR")  # what was not expired
+    return {"lost": lost, "failed streams": counts["failed streams"], "deferred": counts["deferred"]}
 
 
-def report(bare, runs, nodes):
-    for name, run in runs.items():
-        run["ratio"], run["mib limit"] = run["us"] / bare["us"], 1024 if name == "TLS" else 800
-    rows = [
-        ("seconds measured", "seconds", ".0f", None),
-        ("samples a second", "rate", ".0f", None),
-        ("samples lost", "lost", "d", lambda run: run["lost"] == 0),
-        ("samples deferred and sent again, start-up included", "deferred", "d", None),
-        ("streams that had to be opened again, likewise", "failed streams", "d", None),
-        ("unacknowledged, at the start", "early", ".0f", None),
-        ("unacknowledged, at the end", "late", ".0f", lambda run: run["late"] <= run["early"] + nodes / INTERVAL),
-        ("unacknowledged, at most", "most", "d", None),
-        ("cores (0.7)", "cores", ".2f", lambda run: run["cores"] <= 0.7),
-        ("peak MiB (800; 1,024 with TLS)", "mib", ".0f", lambda run: run["mib"] <= run["mib limit"]),
-        ("CPU us a sample, all work included", "us", ".0f", None),
-        ("that, to the bare server's (3)", "ratio", ".2f", lambda run: run["ratio"] <= 3),
-        ("extender p50, ms", "p50", ".1f", None),
-        *(
-            (f"extender p99{during}, ms (20)", key, ".1f", lambda run, key=key: run[key] < 20)
-            for key, during in (
-                ("p99", ""),
-                ("p99 retention", " during retention"),
-                ("p99 list", " while pods are listed anew"),
-                ("p99 scrape", " during scrapes"),
-            )
-        ),
-        ("seconds to list pods anew", "list seconds", ".0f", None),
-        ("samples expired a second, while any are due", "expired", ".0f", None),
-        ("cores of the load generator", "load", ".2f", None),
-        ("cores that the hypervisor withheld", "stolen", ".2f", None),
-    ]
-    print(f"| {nodes} nodes, {nodes * PODS_A_NODE} pods (target) | bare server | {' | '.join(runs)} |")
-    print("|---" * (2 + len(runs)) + "|")
+def run_bare(site):
+    address = f"127.0.0.1:{free_port()}"
+    server = site.spawn("bare", [sys.executable, "-m", "tests.bench.bare_server", address, *site.certificate])
+    agents = Agents(site.spawn, address, site.nodes, *site.agent_files)
+    cores = Meter(agents, server=server).result(after=SHORT_SECONDS)
+    run = {"us": 1e6 * cores["server"] / cores["rate"], "mib": peak_mebibytes(server), "rate": cores["rate"]}
+    agents.stop()
+    server.kill()
+    return run | {"cores of load": cores["load"], "cores of stolen": cores["stolen"]}
+
+
+def run_roles(site, seconds):
+    """Two ingest processes and then one are compared in short windows. The main window has the one."""
+    core, maintenance = site.start("core"), site.start("maintenance")
+    site.cut_off()
+    link = ("--core", core.address, "--core-ca-file", site.authority.path)
+    pair = [site.start("ingest", *link) for _ in range(2)]
+    agents, ingests = site.agents(*pair), {str(number): each.process for number, each in enumerate(pair)}
+    divided = Meter(agents, **ingests).result(after=SHORT_SECONDS)
+    run = {"cores of one of two": max(map(divided.get, ingests))}
+    run["mib of one of two"] = max(map(peak_mebibytes, ingests.values()))
+    agents.stop()
+    for process in ingests.values():
+        process.terminate()
+
+    rows, ingest = site.rows("> UTC_TIMESTAMP()"), site.start("ingest", *link)
+    agents = site.agents(ingest)
+    alone = Meter(agents, ingest=ingest.process).result(after=SHORT_SECONDS)
+    run["divided"] = run["cores of one of two"] / alone["ingest"]
+    processes = {"core": core.process, "ingest": ingest.process, "maintenance": maintenance.process}
+    run |= main_window(site, agents, core, maintenance, processes, seconds)
+    return run | finish(site, agents, rows, processes)
+
+
+def run_single(site, seconds):
+    backend, rows = site.start("all"), site.rows("> UTC_TIMESTAMP()")
+    agents, processes = site.agents(backend), {"all": backend.process}
+    site.cut_off()
+    return main_window(site, agents, backend, backend, processes, seconds) | finish(site, agents, rows, processes)
+
+
+RUNS = {"roles apart": run_roles, "one process": run_single}
+_PERIODS = ("", " during retention", " during the new list", " during scrapes")
+_ROLES = ("all", "core", "ingest", "maintenance", "one of two")
+# The label, the key, the format, and the least and the most that the roles apart may have.
+ROWS = [
+    ("seconds measured", "seconds", ".0f", None),
+    ("samples a second", "rate", ".0f", None),
+    ("CPU us a sample, all roles and all work", "us", ".0f", None),
+    ("that, over the bare server's", "ratio", ".2f", (0, 2.0)),
+    *((f"cores of {role}", f"cores of {role}", ".2f", (0, 0.35) if role == "core" else None) for role in _ROLES),
+    ("the busier of two ingest processes, over one alone", "divided", ".2f", (0, 0.6)),
+    *((f"extender median{during}, ms", f"median{during}", ".1f", (0, 3)) for during in _PERIODS),
+    *((f"extender p99{during}, ms", f"p99{during}", ".1f", (0, 20)) for during in _PERIODS),
+    ("do-nothing extender median, ms", "idle median", ".1f", None),
+    *((f"do-nothing extender p99{during}, ms", f"idle p99{during}", ".1f", None) for during in _PERIODS),
+    ("samples lost", "lost", "d", (0, 0)),
+    ("unacknowledged, at the start", "early", ".0f", None),
+    ("unacknowledged, at the end", "late", ".0f", None),
+    ("its growth, in seconds of samples", "growth", ".2f", (-60, 1)),
+    ("unacknowledged, at most", "most", "d", None),
+    ("samples deferred, start-up included", "deferred", "d", None),
+    ("streams opened again, likewise", "failed streams", "d", None),
+    ("samples expired while any were due, over those that arrived", "expiry", ".2f", (2, 1000)),
+    ("peak MiB, all roles", "mib", ".0f", (0, 1100)),
+    *((f"peak MiB of {role}", f"mib of {role}", ".0f", None) for role in _ROLES[1:]),
+    ("seconds to list pods anew", "list seconds", ".0f", None),
+    *((f"cores of {name}", f"cores of {name}", ".2f", None) for name in ("MySQL", "API", "load")),
+    ("cores that the hypervisor withheld", "cores of stolen", ".2f", None),
+]
+
+
+def report(bare, runs):
+    for run in runs.values():
+        run |= {"ratio": run["us"] / bare["us"], "growth": (run["late"] - run["early"]) / run["rate"]}
+    print(f"| | target for the roles apart | bare server | {' | '.join(runs)} |\n" + "|---" * (3 + len(runs)) + "|")
     missed = False
-    for label, key, form, holds in rows:
-        marks = ["" if holds is None or key not in run or holds(run) else " MISSED" for run in runs.values()]
-        cells = [_cell(run, key, form) + mark for run, mark in zip(runs.values(), marks, strict=True)]
-        print(f"| {label} | {_cell(bare, key, form)} | {' | '.join(cells)} |")
-        missed = missed or any(marks)
+    for label, key, form, target in ROWS:
+        cells = {name: format(run[key], form) if key in run else "" for name, run in ({"bare": bare} | runs).items()}
+        if target and "roles apart" in runs and not target[0] <= runs["roles apart"][key] <= target[1]:
+            cells["roles apart"], missed = cells["roles apart"] + " MISSED", True
+        wanted = "" if not target else f"at least {target[0]}" if target[0] > 0 else target[1]
+        print(f"| {label} | {wanted} | {' | '.join(cells.values())} |")
     return missed
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=5000)
-    parser.add_argument("--seconds", type=int, default=300)
-    parser.add_argument("--runs", nargs="+", default=["plain", "TLS"], choices=["plain", "TLS"])
+    parser.add_argument("--seconds", type=int, default=240)
+    parser.add_argument("--runs", nargs="+", default=list(RUNS), choices=list(RUNS))
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    with tempfile.TemporaryDirectory() as folder, Processes(folder) as spawn:
-        bare, runs = run_bare(spawn, options.nodes, BARE_SECONDS), {}
-        with (
-            ControlPlane(Path(folder) / "kubernetes", *large_cluster.API_FLAGS) as plane,
-            MysqlServer("--innodb-buffer-pool-size=2G") as mysql,
-        ):
-            large_cluster.populate(plane, options.nodes, PODS_A_NODE)
-            for process in (plane.etcd, plane.api, mysql.process):
-                large_cluster.in_background(process.pid, NICE_FOR_SAMPLES)
-            for name in sorted(options.runs):  # TLS first: its tokens are reviewed by an API server that is not starved
-                extra = secured(plane, Path(folder), options.nodes) if name == "TLS" else ()
-                runs[name] = run_backend(spawn, plane, mysql.new_database(), options.nodes, options.seconds, *extra)
-                print(name, runs[name], "bare", bare, file=sys.stderr)
-    sys.exit(report(bare, runs, options.nodes))
+    with tempfile.TemporaryDirectory() as folder, Processes(folder) as spawn, contextlib.ExitStack() as stack:
+        site, runs = Site(stack, spawn, options.nodes), {}
+        note("bare", bare := run_bare(site))
+        for name in options.runs:
+            runs[name] = RUNS[name](site, options.seconds)
+            note(name, runs[name])
+    sys.exit(report(bare, runs))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,14 @@
 """Fills a MySQL store with history, by copying each system's newest sample back in time."""
 
+import asyncio
+import contextlib
+from collections import defaultdict
+
 import sqlalchemy
 
-from elbowroom.backend.store import schema
+from elbowroom.backend.store import rollups, schema
+from elbowroom.backend.store.database import Database
+from elbowroom.backend.store.rollup_queue import bucket_of
 from tests.support.mysql import sql
 
 
@@ -26,3 +32,24 @@ def seed(url, systems, count, hours_back):
     engine.dispose()
     sql(url, "DROP TABLE ticks")
     return len(newest) * count
+
+
+def roll_up(url, before):
+    """Gives the samples from before that time their roll-ups, as a backend would have done when they came."""
+
+    def compute(connection):
+        buckets, raw = defaultdict(set), schema.samples.c
+        spans = sqlalchemy.select(
+            raw.system_id, sqlalchemy.func.min(raw.observed_at), sqlalchemy.func.max(raw.observed_at)
+        )
+        for system, first, last in connection.execute(spans.where(raw.observed_at < before).group_by(raw.system_id)):
+            for start in range(bucket_of(first), bucket_of(last) + 1, schema.ROLLUP_SECONDS):
+                buckets[start].add(system)
+        return list(rollups.jobs(buckets))
+
+    async def run():
+        with contextlib.closing(Database(url)) as database:
+            for job in await database.run(compute):
+                await database.run(rollups.refresh, job)
+
+    asyncio.run(run())

@@ -1,14 +1,16 @@
 """Thousands of simulated agents in one process, each on a connection of its own.
 
-python -m tests.bench.simulated_agents ADDRESS NODES PODS_A_NODE STATUS_FILE [CA_FILE TOKENS_FILE]
+python -m tests.bench.simulated_agents ADDRESS[,ADDRESS...] NODES STATUS_FILE [CA_FILE TOKENS_FILE CHURN_START]
 
-They report until SIGTERM, wait for what is still unacknowledged, and keep their counts in STATUS_FILE.
+They divide evenly among the addresses, report until SIGTERM, wait for what is still unacknowledged, and keep
+their counts in STATUS_FILE. From CHURN_START on, their pods are replaced in step with `large_cluster.churn`.
 """
 
 import asyncio
 import contextlib
 import gc
 import json
+import math
 import random
 import signal
 import sys
@@ -18,11 +20,12 @@ from pathlib import Path
 
 import grpc
 
-from elbowroom.v1 import reading_pb2, telemetry_pb2
+from elbowroom.v1 import pod_columns, reading_pb2, telemetry_pb2
 from elbowroom.v1.endpoint import Endpoint
 from tests.support.backend import GIB, source
 
-INTERVAL, PODS_EVERY, CPUS = 5.0, 3, 64
+INTERVAL, PODS_EVERY, CPUS, PODS_A_NODE = 5.0, 3, 64, 30
+REPLACED_A_SECOND = 20  # pods, a node after another
 
 
 def node_name(node):
@@ -60,7 +63,7 @@ def _stalls(chance):
     return {f"{resource}_pressure": chance.uniform(0, 0.05) for resource in ("cpu", "memory", "io")}
 
 
-def _samples(node, pods):
+def _samples(node):
     """The few samples that a node sends in turn. The first has its pods."""
     chance, made = random.Random(node), []
     for _ in range(PODS_EVERY):
@@ -69,17 +72,19 @@ def _samples(node, pods):
         machine = _reading(chance, CPUS) | memory | _stalls(chance)
         made.append(reading_pb2.Sample(duration=INTERVAL, machine=machine, sockets=sockets))
     made[0].pods.duration = INTERVAL * PODS_EVERY
-    for pod in range(pods):
+    for pod in range(PODS_A_NODE):
         use = {"cpu_used": chance.uniform(0, 1), "memory_used": chance.uniform(1, 3) * GIB, "cpu_throttled": 0.0}
         made[0].pods.readings.add(uid=pod_uid(node, pod), **use, **_stalls(chance))
+    pod_columns.pack(made[0].pods)
     return made
 
 
 class _Agent:
     """Like the real one, it keeps what is unacknowledged, and sends it again after a deferral or a failed stream."""
 
-    def __init__(self, node, pods, counts):
-        self._node, self._samples, self._counts = node, _samples(node, pods), counts
+    def __init__(self, node, nodes, churn_start, counts):
+        self._node, self._samples, self._counts = node, _samples(node), counts
+        self._nodes, self._churn_start, self._replaced = nodes, churn_start, 0
         self._taken, self._backlog = {}, []  # when each unacknowledged sample was taken, and which must go again
         self._holding = False  # after a deferral, until the next acknowledgement
         self._turn, self._connected = node, False
@@ -122,6 +127,10 @@ class _Agent:
     def _add(self, request, sequence, **fields):
         taken = self._taken[sequence]
         sample = request.deliveries.add(sequence=sequence, age=(time.time_ns() - taken) / 1e9, **fields).sample
+        while self._churn_start + (self._replaced * self._nodes + self._node) / REPLACED_A_SECOND < time.time():
+            uid = pod_uid(self._node, PODS_A_NODE + self._replaced)
+            self._samples[0].pods.columns.uids[self._replaced % PODS_A_NODE] = uid
+            self._replaced += 1
         sample.CopyFrom(self._samples[sequence % PODS_EVERY])
         sample.time.FromNanoseconds(taken)
 
@@ -142,16 +151,18 @@ class _Agent:
             counts["failed streams"] += 1
 
 
-async def _run(address, nodes, pods, status, ca_file=None, tokens_file=None):
+async def _run(addresses, nodes, status, ca_file=None, tokens_file=None, churn_start=math.inf):
     nodes, status, stop = int(nodes), Path(status), asyncio.Event()
-    endpoint = Endpoint(address, ca_file=ca_file and Path(ca_file))
+    endpoints = [Endpoint(address, ca_file=ca_file and Path(ca_file)) for address in addresses.split(",")]
     tokens = Path(tokens_file).read_text().split() if tokens_file else None
     counts = dict.fromkeys(("connected", "sent", "stored", "deferred", "failed streams"), 0)
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     headers = [(("authorization", f"Bearer {tokens[node]}"),) if tokens else () for node in range(nodes)]
-    fleet, first = [_Agent(node, int(pods), counts) for node in range(nodes)], time.monotonic() + 1
+    fleet, first = [_Agent(node, nodes, float(churn_start), counts) for node in range(nodes)], time.monotonic() + 1
     starts = [first + INTERVAL * node / nodes for node in range(nodes)]
-    agents = asyncio.gather(*(each.run(starts[n], endpoint, headers[n], stop) for n, each in enumerate(fleet)))
+    agents = asyncio.gather(
+        *(each.run(starts[n], endpoints[n % len(endpoints)], headers[n], stop) for n, each in enumerate(fleet))
+    )
     while not agents.done():
         await asyncio.wait([agents], timeout=0.5)
         status.with_suffix(".new").write_text(json.dumps(counts))

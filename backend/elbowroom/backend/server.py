@@ -28,7 +28,7 @@ from elbowroom.backend.api.volcano import Volcano
 from elbowroom.backend.api.watcher import Watcher
 from elbowroom.backend.clock import Clock
 from elbowroom.backend.fleet.cluster import Cluster
-from elbowroom.backend.fleet.fleet import Fleet
+from elbowroom.backend.fleet.fleet import IngestFleet
 from elbowroom.backend.ingest.intake import Intake
 from elbowroom.backend.ingest.registrar import Registrar
 from elbowroom.backend.ingest.writer import Writer
@@ -159,7 +159,7 @@ def _wire(options: Options, security: SecurityOptions, clock: Clock) -> tuple[Pa
     deciders = (state.workloads, state.neighbours, Pipeline(state), state.offers)
     parts = Parts(state, *deciders, database, settings, leadership, registry, clock)
     mirror = Mirror()
-    fleet = Fleet(mirror) if role == "ingest" else state
+    fleet = IngestFleet(mirror) if role == "ingest" else state
     guard, registrar = Guard(security, client, fleet.cluster, registry), Registrar(fleet, database, clock)
 
     def apply_settings() -> None:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
+import msgspec
+
 from elbowroom.backend.fleet import rules
 from elbowroom.backend.fleet.cluster import Cluster
 from elbowroom.backend.fleet.facts import NodeFacts, NodeSettings, node_facts
@@ -18,7 +20,7 @@ _MOST_CONFLICTS = 5
 
 
 class Fleet:
-    """All that an ingest process needs to know. `FleetState` adds what decisions need. Both live on the event loop."""
+    """Who reports, and their latest samples. `FleetState` adds what decisions need. It lives on the event loop."""
 
     def __init__(self, cluster: Cluster | None = None) -> None:
         self.cluster = cluster or Cluster()
@@ -105,7 +107,7 @@ class Fleet:
         latest = system.sample
         if latest is not None and (sample.observed_at <= latest.observed_at or sample.time_us == latest.time_us):
             return False
-        system.advance(sample)
+        self._advance(system, sample)
         holder = self.nodes.get(system.name)
         if holder is not system and system.source.is_node and self._displaces(system, holder):
             self.nodes[system.name] = system
@@ -138,6 +140,9 @@ class Fleet:
             del self.nodes[claim.name]
             self._node_changed(claim.name)
 
+    def _advance(self, system: System, sample: Sample) -> None:
+        system.advance(sample)
+
     def _displaces(self, system: System, holder: System | None) -> bool:
         if holder is None:
             return True
@@ -146,3 +151,10 @@ class Fleet:
 
     def _node_changed(self, name: str) -> None:
         """The name has got another system or lost its own, or what is stated about it has changed."""
+
+
+class IngestFleet(Fleet):
+    """For a process that is no core. It decides nothing by a node's load, and so keeps no averages."""
+
+    def _advance(self, system: System, sample: Sample) -> None:
+        system.sample, system.observed_at = msgspec.structs.replace(sample, pods=None), sample.observed_at

@@ -15,7 +15,7 @@ from elbowroom.backend.ingest.validation import RefusedError, decode_sample, obs
 from elbowroom.backend.ingest.writer import Pending, Writer
 from elbowroom.backend.link.client import CoreLinks
 from elbowroom.backend.loops import paced
-from elbowroom.backend.pod_readings import PodReadings
+from elbowroom.backend.pod_readings import NO_PODS, PodReadings
 from elbowroom.backend.sources import Source
 from elbowroom.backend.store.latest import Latest
 from elbowroom.v1 import reading_pb2
@@ -64,7 +64,8 @@ class Intake:
         """A live sample updates memory before it is stored. One that is resent from the spool is only stored."""
         fleet, step, dropped = self._fleet, self._clock.step(), list[str]()
         try:
-            sample = decode_sample(delivery.sample, observed_at(delivery, now + step) - step, dropped)
+            known, at = fleet.systems.get(source.claim), observed_at(delivery, now + step) - step
+            sample = decode_sample(delivery.sample, at, dropped, known.pods if known else NO_PODS)
             system = self._admit(source, now + step)
         except RefusedError as refusal:
             self._refuse(delivery, sender, refusal)

@@ -86,8 +86,10 @@ def observed_at(delivery: telemetry_pb2.Delivery, now: float) -> float:
     return now - delivery.age
 
 
-def decode_sample(message: reading_pb2.Sample, observed_at: float, dropped: list[str]) -> Sample:
-    """The names of the values that had to go are added to `dropped`."""
+def decode_sample(
+    message: reading_pb2.Sample, observed_at: float, dropped: list[str], last: PodTable = NO_PODS
+) -> Sample:
+    """The names of the values that had to go are added to `dropped`. `last` is the system's last pods."""
     time = message.time
     if not (message.HasField("time") and 0 <= time.seconds < limits.LAST_SECOND and 0 <= time.nanos < 10**9):
         raise RefusedError("time", "the sample's time is missing, or not between the years 1970 and 3000")
@@ -105,11 +107,11 @@ def decode_sample(message: reading_pb2.Sample, observed_at: float, dropped: list
     sockets = tuple([by_number[number] for number in sorted(by_number)])
     whole = len(sockets) == len(message.sockets)
     machine = completed(_reading(message.machine, None, len(sockets) or 1, dropped), sockets if whole else ())
-    pods = decode_pods(message.pods, dropped) if message.HasField("pods") else None
+    pods = decode_pods(message.pods, dropped, last) if message.HasField("pods") else None
     return Sample(time.seconds * 10**6 + time.nanos // 1000, observed_at, message.duration, machine, sockets, pods)
 
 
-def decode_pods(message: reading_pb2.PodReadings, dropped: list[str]) -> PodReadings:
+def decode_pods(message: reading_pb2.PodReadings, dropped: list[str], last: PodTable = NO_PODS) -> PodReadings:
     packed = message.HasField("columns")
     count = len(message.columns.uids if packed else message.readings)
     if count > limits.MAX_PODS:
@@ -121,7 +123,7 @@ def decode_pods(message: reading_pb2.PodReadings, dropped: list[str]) -> PodRead
     elif not _is_rectangular(columns := message.columns if packed else columns_of(message.readings)):
         problem = "the pods were reported in columns of different lengths"
     else:
-        return PodReadings(message.duration, _pod_table(columns, dropped))
+        return PodReadings(message.duration, _pod_table(columns, dropped, last))
     dropped.append("pods")
     return PodReadings(1.0, NO_PODS, problem)
 
@@ -131,10 +133,10 @@ def _is_rectangular(columns: reading_pb2.PodColumns) -> bool:
     return len(columns.values) == count * len(columns.signals) and len(columns.memory_traffic_sources) in (0, count)
 
 
-def _pod_table(columns: reading_pb2.PodColumns, dropped: list[str]) -> PodTable:
+def _pod_table(columns: reading_pb2.PodColumns, dropped: list[str], last: PodTable) -> PodTable:
     uids, texts = columns.uids[:], columns.memory_traffic_sources
     numbers = np.full((len(POD_ROWS), len(uids)), np.nan)
-    sent = np.array(columns.values[:]).reshape(len(columns.signals), len(uids))
+    sent = np.array(columns.values[:], float).reshape(len(columns.signals), len(uids))
     for signal, place in {signal: place for place, signal in enumerate(columns.signals) if signal in POD_ROWS}.items():
         numbers[POD_ROWS[signal]] = sent[place]
     impossible = (numbers < 0) | (numbers > _POD_MAXIMA)
@@ -142,6 +144,8 @@ def _pod_table(columns: reading_pb2.PodColumns, dropped: list[str]) -> PodTable:
         dropped += [_POD_NAMES[row] for row in impossible.nonzero()[0]]
         numbers[impossible] = np.nan
     sources = [_traffic_source(text, dropped) if text else None for text in texts] if texts else [None] * len(uids)
+    if tuple(uids) == last.uids:  # as a rule, and then they need neither a check nor a second copy
+        return PodTable(last.uids, numbers, tuple(sources))
     if not _are_uids(uids):
         kept: dict[str, int] = {}
         for place, uid in enumerate(uids):

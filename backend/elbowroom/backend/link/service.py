@@ -59,7 +59,7 @@ class LinkService:
         if observation.source.claim not in fleet.systems and len(fleet.systems) >= limits.MAX_SYSTEMS:
             return
         system = fleet.admit(observation.source, fleet.clock.wall())
-        pods = observation.pods and decode_pods(reading_pb2.PodReadings.FromString(observation.pods), [])
+        pods = observation.pods and decode_pods(reading_pb2.PodReadings.FromString(observation.pods), [], system.pods)
         sample = msgspec.structs.replace(sample, observed_at=sample.observed_at + ahead, pods=pods or None)
         if fleet.observe(system, with_borrowed(fleet, system, sample)):
             system.dropped_samples = observation.dropped_samples
