@@ -1,8 +1,9 @@
 """The backend and MySQL under 5,000 two-socket nodes at 5 s and 150,000 changing pods, beside a bare gRPC server.
 
-Agents use TLS and node-bound tokens. In the main window the extender is asked 50 times a second, /metrics is scraped
-every 30 s, retention has as many samples to expire as arrive, and the watch has to list every pod anew, because the
-core was cut off from the API server for longer than that keeps events.
+Agents use TLS and node-bound tokens. In the main window the extender is asked 50 times a second and /metrics is scraped
+every 30 s. First the watch has to list every pod anew, because the core was cut off from the API server for longer than
+that keeps events. Then retention has as many samples to expire as arrive in the whole window. The two come in turn,
+because a list alone takes all the CPU that this machine has to spare.
 """
 
 import argparse
@@ -36,8 +37,9 @@ from tests.support.mysql import MysqlServer, sql
 from tests.support.processes import Processes, free_port, wait_for
 
 SCRAPE_SECONDS = 30
-SHORT_SECONDS = 45  # the agents' counts are up to half a second old, which would tell on a shorter run
+SHORT_SECONDS = 40  # the agents' counts are up to half a second old, which would tell on a shorter run
 CUT_OFF_SECONDS = 150  # the API server keeps 75 s of events, in a buffer that is up to twice as large as they need
+EXPIRED_AT_ONCE = 240  # samples of one system: the 20 minutes that retention lets gather
 NICE_FOR_SAMPLES, NICE_FOR_LISTS = 8, 19  # a list takes all the CPU that it can get, and must not starve MySQL
 
 
@@ -178,9 +180,9 @@ def scrape(backend, stop):
 
 
 def main_window(site, agents, core, maintenance, processes, seconds):
-    """Lasts `seconds`, or until the new list has ended."""
-    systems_seeded = site.nodes // 4
-    seeded = seeded_history.seed(site.url, systems_seeded, round(4 * seconds / INTERVAL), hours_back=20)
+    """Lasts `seconds`, or until the new list and the expiry have ended."""
+    systems_seeded = min(site.nodes, round(site.nodes * seconds / INTERVAL / EXPIRED_AT_ONCE))
+    seeded = seeded_history.seed(site.url, systems_seeded, EXPIRED_AT_ONCE, hours_back=20)
     seeded_history.roll_up(site.url, time.time() - 10 * 3600)
     old = "SELECT 1 FROM samples WHERE system_id = :last AND observed_at < UTC_TIMESTAMP() - INTERVAL 19 HOUR LIMIT 1"
     last = sql(site.url, "SELECT id FROM systems ORDER BY id LIMIT 1 OFFSET :n", n=systems_seeded - 1)[0][0]
@@ -198,20 +200,21 @@ def main_window(site, agents, core, maintenance, processes, seconds):
     with concurrent.futures.ThreadPoolExecutor() as pool:
         meter, began = Meter(agents, MySQL=site.mysql.process, API=site.plane.api, **processes), time.monotonic()
         scrapes, site.cut_at = pool.submit(scrape, core, stop), None
-        maintenance.write_settings({"retention": {"samples_hours": 12}})
         try:
-            while (now := time.monotonic()) < began + seconds or "list ended" not in marks:
-                assert now < began + seconds + 600, "the pods were never listed anew"
+            while (now := time.monotonic()) < began + seconds or "retention ended" not in marks:
+                assert now < began + seconds + 400, f"the window did not end: {marks}"
                 assert not site.churning.done(), site.churning.exception()
                 waiting.append(agents.unanswered())
                 marks |= {event: now for event, happened in events.items() if event not in marks and happened()}
+                if marks.get("list ended") == now:
+                    maintenance.write_settings({"retention": {"samples_hours": 12}})
                 time.sleep(1)
             cores = meter.result()
         finally:
             stop.set()
     assert asking.terminate() == 0, asking.log
     ours, idle = json.loads(asking.log)
-    retention = marks["retention began"] - 1, marks.get("retention ended", now)
+    retention = marks["retention began"] - 1, marks["retention ended"]
     periods = {"": [(began, now)], " during retention": [retention], " during scrapes": scrapes.result()}
     periods[" during the new list"] = [(marks["list began"] - 1, marks["list ended"])]
     run = {f"cores of {name}": value for name, value in cores.items()}
@@ -240,7 +243,6 @@ def finish(site, agents, rows_before, processes):
     for process in processes.values():
         process.terminate()
     lost = counts["sent"] - (site.rows("> UTC_TIMESTAMP()") - rows_before)
-    sql(site.url, "DELETE FROM samples WHERE observed_at < UTC_TIMESTAMP() - INTERVAL 10 HOUR")  # what was not expired
     return {"lost": lost, "failed streams": counts["failed streams"], "deferred": counts["deferred"]}
 
 
@@ -271,9 +273,10 @@ def run_roles(site, seconds):
 
     rows, ingest = site.rows("> UTC_TIMESTAMP()"), site.start("ingest", *link)
     agents = site.agents(ingest)
-    alone = Meter(agents, ingest=ingest.process).result(after=SHORT_SECONDS)
-    run["divided"] = run["cores of one of two"] / alone["ingest"]
     processes = {"core": core.process, "ingest": ingest.process, "maintenance": maintenance.process}
+    alone = Meter(agents, **processes).result(after=SHORT_SECONDS)
+    run["divided"] = run["cores of one of two"] / alone["ingest"]
+    run["us quiet"] = 1e6 * sum(map(alone.get, processes)) / alone["rate"]
     run |= main_window(site, agents, core, maintenance, processes, seconds)
     return run | finish(site, agents, rows, processes)
 
@@ -294,6 +297,7 @@ ROWS = [
     ("samples a second", "rate", ".0f", None),
     ("CPU us a sample, all roles and all work", "us", ".0f", None),
     ("that, over the bare server's", "ratio", ".2f", (0, 2.0)),
+    ("CPU us a sample with nothing but samples, all roles", "us quiet", ".0f", None),
     *((f"cores of {role}", f"cores of {role}", ".2f", (0, 0.35) if role == "core" else None) for role in _ROLES),
     ("the busier of two ingest processes, over one alone", "divided", ".2f", (0, 0.6)),
     *((f"extender median{during}, ms", f"median{during}", ".1f", (0, 3)) for during in _PERIODS),

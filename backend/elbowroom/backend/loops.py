@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Job = Callable[[], Awaitable[object] | None]
 
-_SLICE_SECONDS = 0.002
+_SLICE_SECONDS = 0.001
 # A request takes several turns of the loop. After a bare yield it would wait out a slice at each of them.
 _REST_SECONDS = 0.001
 _REMINDER_SECONDS = 600

@@ -56,6 +56,8 @@ from elbowroom.backend.upkeep.workloads import WorkloadCheckpointer
 from elbowroom.v1.endpoint import Endpoint
 from elbowroom.v1.errors import ElbowroomError
 
+__all__ = ["Backend", "Options", "running", "serve"]
+
 log = logging.getLogger(__name__)
 
 Step = Job

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 import msgspec
 import numpy as np
 
+from elbowroom.backend import loops
 from elbowroom.backend.fleet.fleet import State
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.loops import paced
@@ -97,3 +98,6 @@ def _buses(ranking: Ranking) -> Iterator[Bus]:
 
 def _known(value: float) -> float | None:
     return None if math.isnan(value) else value
+
+
+Standing, standings, Shared = NodeSummary, summaries, loops.Shared  # their released names

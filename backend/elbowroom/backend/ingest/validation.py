@@ -5,13 +5,13 @@ from typing import Any, cast, get_args
 
 import numpy as np
 
-from elbowroom.backend.pod_readings import NO_PODS, POD_ROWS, POD_SIGNALS, PodReadings, PodTable
+from elbowroom.backend.ingest.pod_columns import pod_columns
+from elbowroom.backend.pod_readings import NO_PODS, POD_SIGNALS, PodReadings, PodTable
 from elbowroom.backend.readings import SIGNALS, Reading, Sample, completed
 from elbowroom.backend.sources import Capability, Claim, Origin, Source, Topology
 from elbowroom.backend.units import TrafficSource
 from elbowroom.v1 import limits, reading_pb2, source_pb2, telemetry_pb2
 from elbowroom.v1.identity import derive_uuid, is_node_name, normalize_uuid
-from elbowroom.v1.pod_columns import columns_of
 
 _MOST_CAPABILITIES = 64
 _LONGEST_POD_UID = 64
@@ -120,25 +120,17 @@ def decode_pods(message: reading_pb2.PodReadings, dropped: list[str], last: PodT
         return PodReadings(1.0, NO_PODS, _text(message.unknown_reason))
     elif not 0 < message.duration <= limits.MAX_DURATION_SECONDS:
         problem = f"the pods were reported with the duration {message.duration}"
-    elif not _is_rectangular(columns := message.columns if packed else columns_of(message.readings)):
-        problem = "the pods were reported in columns of different lengths"
     else:
-        return PodReadings(message.duration, _pod_table(columns, dropped, last))
+        try:
+            return PodReadings(message.duration, _pod_table(message, dropped, last))
+        except ValueError as error:
+            problem = str(error)
     dropped.append("pods")
     return PodReadings(1.0, NO_PODS, problem)
 
 
-def _is_rectangular(columns: reading_pb2.PodColumns) -> bool:
-    count = len(columns.uids)
-    return len(columns.values) == count * len(columns.signals) and len(columns.memory_traffic_sources) in (0, count)
-
-
-def _pod_table(columns: reading_pb2.PodColumns, dropped: list[str], last: PodTable) -> PodTable:
-    uids, texts = columns.uids[:], columns.memory_traffic_sources
-    numbers = np.full((len(POD_ROWS), len(uids)), np.nan)
-    sent = np.array(columns.values[:], float).reshape(len(columns.signals), len(uids))
-    for signal, place in {signal: place for place, signal in enumerate(columns.signals) if signal in POD_ROWS}.items():
-        numbers[POD_ROWS[signal]] = sent[place]
+def _pod_table(message: reading_pb2.PodReadings, dropped: list[str], last: PodTable) -> PodTable:
+    uids, numbers, texts = pod_columns(message)
     impossible = (numbers < 0) | (numbers > _POD_MAXIMA)
     if np.count_nonzero(impossible):
         dropped += [_POD_NAMES[row] for row in impossible.nonzero()[0]]

@@ -54,8 +54,11 @@ def put(connection: Connection, rows: Sequence[Latest], writer: int, future: flo
     bulk.upsert_plain(connection, latest_pods, pods, "observed_at", future)
 
 
-def changed(connection: Connection, cursor: Cursor | None, *skip_writers: int | None) -> tuple[list[Latest], Cursor]:
+def changed(
+    connection: Connection, cursor: Cursor | None, skip_writer: int | None, *more: int
+) -> tuple[list[Latest], Cursor]:
     """What the other writers have put since `cursor`, or ever, and the next cursor. A row may come twice."""
+    skip_writers = {skip_writer, *more} - {None}
     ahead = {row.id: row.sequence for row in connection.execute(_WRITERS)}
     moved = {}
     for writer, sequence in ahead.items():
@@ -67,7 +70,7 @@ def changed(connection: Connection, cursor: Cursor | None, *skip_writers: int | 
 
     def is_new(table: Table) -> ColumnElement[Any]:
         if cursor is None or len(moved) > _MAX_TERMS:
-            return table.c.writer.not_in([writer for writer in skip_writers if writer is not None])
+            return table.c.writer.not_in(skip_writers)
         return or_(*(and_(table.c.writer == writer, table.c.sequence > seen) for writer, seen in moved.items()))
 
     sample, pods = latest_samples.c, latest_pods.c

@@ -65,4 +65,4 @@ class Replica:
 def _changes(
     connection: Connection, cursor: latest.Cursor | None, heard: Collection[int]
 ) -> tuple[list[latest.Latest], latest.Cursor] | None:
-    return latest.changed(connection, cursor, *heard) if is_trusted(connection) else None
+    return latest.changed(connection, cursor, None, *heard) if is_trusted(connection) else None

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar, TypeVarTuple
 
 from sqlalchemy import Connection
@@ -21,6 +21,8 @@ Arguments = TypeVarTuple("Arguments")
 _ROLL_UP_SECONDS = 2.0
 _EXPIRE_SECONDS = 10.0
 _LEAST_REST_SECONDS = 0.005
+_REST_SHARE = 0.25  # of the time that a transaction took
+_SYSTEMS_A_TRANSACTION = 4
 # A system's samples are left to overstay this long, so that a transaction takes a full chunk and not one bucket.
 _OVERSTAY_SECONDS = 1200.0
 # After an outage of the backend or the database every node looks silent, until its agent is back.
@@ -73,10 +75,11 @@ class Retention:
         before = self._settings().cutoffs(now).samples
         overdue = before - min(_OVERSTAY_SECONDS, (now - before) / 10)
         late, self._late_systems = self._late_systems, set()
-        for system_id in sorted({*late, *await self._step(expiry.systems_with_samples_before, overdue)}):
+        due = sorted({*late, *await self._step(expiry.systems_with_samples_before, overdue)})
+        for system_ids in bulk.chunks(due, _SYSTEMS_A_TRANSACTION):
             # The settings are read for each chunk, so that correcting a mistake in them stops its damage at once.
-            while await self._step(rollups.seal, system_id, self._settings().cutoffs(now).samples):
-                pass
+            while system_ids:
+                system_ids = await self._step(_seal, system_ids, self._settings().cutoffs(now).samples)
         while (unknown := await self._step(expiry.unknown_system_with_samples)) is not None:
             await self._step(rollups.seal, unknown, _END_OF_TIME)
 
@@ -112,11 +115,16 @@ class Retention:
             pass
 
     async def _step(self, function: Callable[[Connection, *Arguments], T], *arguments: *Arguments) -> T:
-        """One transaction, then a rest as long as it took: a slow database is asked for less."""
+        """One transaction, then a rest in proportion, so that a slow database is asked for less."""
         async with self._turn:
             if not self._leadership.leading:
                 raise _NotLeadingError
             started = time.monotonic()
             result = await self._database.run(function, *arguments, lane="upkeep")
-            await asyncio.sleep(max(_LEAST_REST_SECONDS, time.monotonic() - started))
+            await asyncio.sleep(max(_LEAST_REST_SECONDS, _REST_SHARE * (time.monotonic() - started)))
             return result
+
+
+def _seal(connection: Connection, system_ids: Sequence[int], before: float) -> list[int]:
+    """Returns the systems that may have more to expire."""
+    return [system_id for system_id in system_ids if rollups.seal(connection, system_id, before)]
