@@ -1,7 +1,7 @@
 """Tables, JSON and progress bars. Names come from a cluster, so they are always shown as plain text."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, MutableSequence, Sequence
 from typing import Any
 
 import click
@@ -61,7 +61,7 @@ def _field(message: Message, field: Any) -> Any:
     value = getattr(message, field.name)
     if field.type == FieldDescriptor.TYPE_MESSAGE and field.message_type.GetOptions().map_entry:
         return {key: _value(value[key]) for key in sorted(value)}
-    if field.is_repeated:
+    if isinstance(value, MutableSequence):  # no attribute of the field says so in both protobuf 5 and 7
         return [_value(item) for item in value]
     return None if field.has_presence and not message.HasField(field.name) else _value(value)
 

@@ -5,7 +5,7 @@ import warnings
 
 from elbowroom.v1 import fleet_pb2 as elbowroom_dot_v1_dot_fleet__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.70.0'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -18,14 +18,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in elbowroom/v1/fleet_pb2_grpc.py depends on'
+        + f' but the generated code in elbowroom/v1/fleet_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class FleetServiceStub:
+class FleetServiceStub(object):
     """What is known of nodes and pods. Wherever a node is asked for, its name or its system UUID will do.
     A list comes in pages: ask again with the next_page_token until that is empty.
     """
@@ -68,7 +68,7 @@ class FleetServiceStub:
                 _registered_method=True)
 
 
-class FleetServiceServicer:
+class FleetServiceServicer(object):
     """What is known of nodes and pods. Wherever a node is asked for, its name or its system UUID will do.
     A list comes in pages: ask again with the next_page_token until that is empty.
     """
@@ -154,7 +154,7 @@ def add_FleetServiceServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class FleetService:
+class FleetService(object):
     """What is known of nodes and pods. Wherever a node is asked for, its name or its system UUID will do.
     A list comes in pages: ask again with the next_page_token until that is empty.
     """

@@ -5,7 +5,7 @@ import warnings
 
 from elbowroom.v1 import oversubscription_pb2 as elbowroom_dot_v1_dot_oversubscription__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.70.0'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -18,14 +18,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in elbowroom/v1/oversubscription_pb2_grpc.py depends on'
+        + f' but the generated code in elbowroom/v1/oversubscription_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class OversubscriptionServiceStub:
+class OversubscriptionServiceStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -41,7 +41,7 @@ class OversubscriptionServiceStub:
                 _registered_method=True)
 
 
-class OversubscriptionServiceServicer:
+class OversubscriptionServiceServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def GetRecommendations(self, request, context):
@@ -67,7 +67,7 @@ def add_OversubscriptionServiceServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class OversubscriptionService:
+class OversubscriptionService(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod

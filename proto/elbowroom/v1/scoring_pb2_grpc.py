@@ -5,7 +5,7 @@ import warnings
 
 from elbowroom.v1 import scoring_pb2 as elbowroom_dot_v1_dot_scoring__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.70.0'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -18,14 +18,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in elbowroom/v1/scoring_pb2_grpc.py depends on'
+        + f' but the generated code in elbowroom/v1/scoring_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class ScoringServiceStub:
+class ScoringServiceStub(object):
     """Every call is answered from memory, by the pipeline that answers schedulers. Wherever nodes are named, a system
     UUID does as well as a name, and no names means every node. A bad pod or profile is INVALID_ARGUMENT.
     """
@@ -58,7 +58,7 @@ class ScoringServiceStub:
                 _registered_method=True)
 
 
-class ScoringServiceServicer:
+class ScoringServiceServicer(object):
     """Every call is answered from memory, by the pipeline that answers schedulers. Wherever nodes are named, a system
     UUID does as well as a name, and no names means every node. A bad pod or profile is INVALID_ARGUMENT.
     """
@@ -120,7 +120,7 @@ def add_ScoringServiceServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class ScoringService:
+class ScoringService(object):
     """Every call is answered from memory, by the pipeline that answers schedulers. Wherever nodes are named, a system
     UUID does as well as a name, and no names means every node. A bad pod or profile is INVALID_ARGUMENT.
     """

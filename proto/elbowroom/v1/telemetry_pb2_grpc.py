@@ -5,7 +5,7 @@ import warnings
 
 from elbowroom.v1 import telemetry_pb2 as elbowroom_dot_v1_dot_telemetry__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.70.0'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -18,14 +18,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in elbowroom/v1/telemetry_pb2_grpc.py depends on'
+        + f' but the generated code in elbowroom/v1/telemetry_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class TelemetryServiceStub:
+class TelemetryServiceStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -41,7 +41,7 @@ class TelemetryServiceStub:
                 _registered_method=True)
 
 
-class TelemetryServiceServicer:
+class TelemetryServiceServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Report(self, request_iterator, context):
@@ -68,7 +68,7 @@ def add_TelemetryServiceServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class TelemetryService:
+class TelemetryService(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod
