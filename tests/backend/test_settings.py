@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from elbowroom.backend.settings import Settings, parse_settings
 from elbowroom.v1.errors import ElbowroomError
 from tests.support.backend import delivery
-from tests.support.processes import wait_for
+from tests.support.processes import run_cli, wait_for
 
 TEXT = "stale_after: 3e1\nnodes:\n  12: {memory_bandwidth: 45G}\nscoring:\n"
 
@@ -82,3 +82,13 @@ def test_a_change_takes_effect_without_a_restart_and_a_bad_one_leaves_the_last_g
     assert state() == "fresh"
     backend.write_settings({})
     wait_for(lambda: state() == "stale")
+
+
+def test_check_says_what_a_file_turns_on_or_names_its_mistake(tmp_path):
+    path = tmp_path / "settings.yaml"
+    path.write_text("controller: {evict: on}")
+    assert "is valid (publish: off, evict: on, steer: off)" in run_cli("check", path).stdout
+    path.write_text("oversubscription: {rsk: 0.01}")
+    result = run_cli("check", path, check=False)
+    assert result.returncode == 1
+    assert "unknown field `rsk`, at `oversubscription`" in result.stderr

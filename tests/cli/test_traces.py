@@ -1,15 +1,24 @@
 """`replay`, `export`, `recommend` and `backtest` over stored history, against a backend process."""
 
+import contextlib
 import csv
 import io
+import os
+import pty
+import signal
+import subprocess
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 
 from elbowroom.backend.traces.reader import read_traces
+from elbowroom.v1 import fleet_pb2, fleet_pb2_grpc
 from elbowroom.v1.identity import derive_uuid
 from tests.support.backend import GIB, Backend, delivery, source
-from tests.support.processes import ELBOWROOM, Processes, cli_json, wait_for
+from tests.support.processes import ELBOWROOM, Processes, cli_json, environment, wait_for
 
 HEAD = "time,node,cpu_capacity,cpu_used,memory_capacity,memory_used\n"
 
@@ -112,3 +121,59 @@ def test_export_takes_a_span_of_time_and_a_failure_spoils_no_earlier_file(shared
     result = shared.cli("export", "span", "--until", "9h", "-o", path, check=False)
     assert (result.returncode, path.read_text()) == (1, "earlier")
     assert "no stored samples match" in result.stderr
+
+
+def test_replay_takes_an_encoding_and_a_pipe_and_export_gives_json(shared):
+    content = f"{HEAD}0,узел,16,1,64,8\n5,узел,16,2,64,8\n"
+    assert shared.json("replay", "/dev/stdin", "--encoding=cp1251", input=content, encoding="cp1251")["nodes"] == [
+        "узел"
+    ]
+    assert [sample["machine"]["cpu_used"] for sample in shared.json("export", "узел")] == [1, 2]
+    assert "not an encoding" in shared.cli("replay", "/dev/null", "--encoding=base64", check=False).stderr
+
+
+@pytest.fixture
+def endless():
+    """The address of a backend whose export gives some samples and then never ends."""
+    over = threading.Event()
+
+    class Fleet(fleet_pb2_grpc.FleetServiceServicer):
+        def ExportSamples(self, request, context):
+            yield fleet_pb2.ExportSamplesResponse(source=source("a"), samples=[delivery().sample] * 500)
+            over.wait()
+
+    server = grpc.server(ThreadPoolExecutor(1))
+    fleet_pb2_grpc.add_FleetServiceServicer_to_server(Fleet(), server)
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    yield f"127.0.0.1:{port}"
+    over.set()
+    server.stop(0)
+
+
+def test_export_prints_json_as_the_samples_come(endless, spawn):
+    export = spawn("export", [*ELBOWROOM, "export", "--json", "--backend", endless])
+    wait_for(lambda: export.assert_running() or '"cpu_used": 4.0' in export.log, "the first samples")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_an_export_that_is_ended_leaves_no_file_and_shows_the_cursor_again(endless, tmp_path, number):
+    screen, terminal = pty.openpty()
+    command = [*ELBOWROOM, "export", "-o", tmp_path / "out.csv", "--backend", endless]
+    with subprocess.Popen(
+        command,
+        stderr=terminal,
+        env=environment({"TERM": "xterm"}),
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    ) as export:
+        try:
+            wait_for(lambda: any(path.stat().st_size for path in tmp_path.iterdir()), "the draft")
+        finally:
+            export.send_signal(number)
+    assert (export.returncode, list(tmp_path.iterdir())) == (128 + number, [])
+    shown = b""
+    os.close(terminal)
+    with open(screen, "rb", buffering=0) as file, contextlib.suppress(OSError):  # which is how a terminal ends
+        while data := file.read(4096):
+            shown += data
+    assert shown.rindex(b"\x1b[?25h") > shown.rindex(b"\x1b[?25l")

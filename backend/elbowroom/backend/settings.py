@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import msgspec
 import yaml
 
+from elbowroom.backend import documents
 from elbowroom.backend.fleet.facts import NodeSettings
 from elbowroom.backend.fleet.fleet import STALE_AFTER_SECONDS
 from elbowroom.backend.fleet.workloads import WorkloadSettings
@@ -20,6 +21,7 @@ from elbowroom.v1.errors import ElbowroomError
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
+MAX_BYTES = 4 * 2**20  # facts about each of 20,000 nodes take half of it
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -32,7 +34,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     retention: RetentionSettings = msgspec.field(default_factory=RetentionSettings)
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(documents.Loader):
     """Refuses a repeated key, of which YAML would silently keep the last, and reads an empty key as absent."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
@@ -42,12 +44,12 @@ class _Loader(yaml.SafeLoader):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(problem=f"{key.value!r} is set twice", problem_mark=key.start_mark)
                 seen.add(key.value)
-                key.tag = "tag:yaml.org,2002:str"  # a node may be named 12, or "no"
         return {key: value for key, value in super().construct_mapping(node, deep).items() if value is not None}
 
 
 def parse_settings(content: bytes, path: Path) -> Settings:
     try:
+        documents.check_size(content)
         document = yaml.load(content, _Loader)
         # Lax, because YAML reads 1e-3 as text.
         return msgspec.convert({} if document is None else document, Settings, strict=False)
@@ -86,15 +88,19 @@ class SettingsFile:
                     changed()
                     log.info("settings reloaded from %s", self._path)
             except ElbowroomError as error:
-                if isinstance(error.__cause__, OSError):
+                if isinstance(error, _UnreadableError):
                     self._content = b"\0"  # so that the same content counts as new when the file is back
                 if self.problem != str(error):
                     self.problem = str(error)
                     log.error("the last good settings stay in force: %s", error)
 
 
+class _UnreadableError(ElbowroomError):
+    pass
+
+
 def _read(path: Path) -> bytes:
     try:
-        return path.read_bytes()
-    except OSError as error:
-        raise ElbowroomError(f"cannot read {path}: {error.strerror}; check --config") from error
+        return documents.read_at_most(path, MAX_BYTES)
+    except (OSError, ValueError) as error:
+        raise _UnreadableError(f"cannot read {path}: {getattr(error, 'strerror', error)}; check the path") from error

@@ -3,7 +3,8 @@
 import contextlib
 import csv
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Generator, Iterable, Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -15,15 +16,17 @@ from elbowroom.backend.oversubscription.backtest import Backtest, History, Share
 from elbowroom.backend.oversubscription.policies import POLICIES
 from elbowroom.backend.oversubscription.settings import DEFAULT_RISK, PolicySettings
 from elbowroom.backend.readings import Sample
+from elbowroom.backend.traces.text import DEFAULT_OPTIONS, ReadOptions
 from elbowroom.backend.traces.writer import as_text
 from elbowroom.cli import output
-from elbowroom.cli.history import TARGET, Moment, load_traces, stored_samples, writing
+from elbowroom.cli.history import TARGET, Moment, stored_samples, writing
 from elbowroom.cli.options import FILE, Number, bundle, endpoint_options, json_option, option
+from elbowroom.cli.trace_files import load_traces, trace_options
 from elbowroom.v1.endpoint import Endpoint
 from elbowroom.v1.errors import ElbowroomError
 
-_NEEDED = "cpu_used, cpu_capacity, memory_used and memory_capacity"
-_Nodes = Iterator[tuple[str, Iterable[Sample]]]
+_NEEDED = "cpu_used with cpu_capacity, or memory_used with memory_capacity"
+_Nodes = Generator[tuple[str, Iterable[Sample]]]
 
 
 class _Trial(msgspec.Struct):
@@ -55,6 +58,7 @@ class _Trial(msgspec.Struct):
 @option("--offers", "offers_path", type=TARGET, help="Write one policy's every offer here, in CPUs and bytes.")
 @option("--node", "nodes", multiple=True, help="Only this node.  [default: all]")
 @option("--since", type=Moment(), help="Stored history from this long ago (7d) or this ISO 8601 time.  [default: all]")
+@trace_options
 @endpoint_options
 @json_option
 def command(
@@ -65,6 +69,7 @@ def command(
     since: float | None,
     endpoint: Endpoint,
     as_json: bool,
+    reading: ReadOptions = DEFAULT_OPTIONS,
 ) -> None:
     """Show what each policy would have lent, and how often it would have been wrong.
 
@@ -80,14 +85,16 @@ def command(
     with writing(offers_path) if offers_path else contextlib.nullcontext() as file:
         if file:
             file.write("time,node,cpu,memory\n")
-        for name, samples in _from_traces(traces, nodes) if traces else _from_backend(endpoint, nodes, since):
+        found = _from_traces(traces, nodes, reading) if traces else _from_backend(endpoint, nodes, since)
+        click.get_current_context().with_resource(contextlib.closing(found))  # its bar holds the terminal's cursor
+        for name, samples in found:
             history = History(samples)
             offers = backtest.add(history)
             measured += history.is_measured
             if file:
                 _write_offers(file, name, history, offers[next(iter(offers))])
         if not measured and traces:
-            raise ElbowroomError(f"no row has all of {_NEEDED}, which a backtest needs; check the header and --node")
+            raise ElbowroomError(f"no row has {_NEEDED}, which a backtest needs; check the header and --node")
         if not measured:
             raise ElbowroomError("the backend has stored no five-minute means that match; wait, or give a TRACE")
     if as_json:
@@ -96,8 +103,9 @@ def command(
         _show(backtest.verdicts(), trial, measured)
 
 
-def _from_traces(paths: Sequence[Path], names: Sequence[str]) -> _Nodes:
-    nodes = [node for node in load_traces(paths) if node.who.is_node and (not names or node.who.name in names)]
+def _from_traces(paths: Sequence[Path], names: Sequence[str], reading: ReadOptions) -> _Nodes:
+    loaded = load_traces(paths, reading)
+    nodes = [node for node in loaded if node.who.is_node and (not names or node.who.name in names)]
     with output.progress() as bar:
         for node in bar.track(nodes, description="Judging"):
             yield node.who.name, node.samples()
@@ -113,9 +121,13 @@ def _from_backend(endpoint: Endpoint, names: Sequence[str], since: float | None)
 def _write_offers(file: TextIO, name: str, history: History, offers: Shares) -> None:
     node, amounts = as_text(name), (offers * history.capacities).tolist()
     csv.writer(file, lineterminator="\n").writerows(
-        (f"{time:.6f}".rstrip("0").rstrip("."), node, f"{cpu:.4f}", round(memory))
+        (f"{time:.6f}".rstrip("0").rstrip("."), node, _amount(cpu, 4), _amount(memory, 0))
         for time, (cpu, memory) in zip(history.times.tolist(), amounts, strict=True)
     )
+
+
+def _amount(value: float, digits: int) -> str:
+    return "" if math.isnan(value) else f"{value:.{digits}f}"
 
 
 def _show(verdicts: list[Verdict], trial: _Trial, measured: int) -> None:
@@ -125,9 +137,10 @@ def _show(verdicts: list[Verdict], trial: _Trial, measured: int) -> None:
         return
     rows = []
     for verdict in verdicts:
-        pairs = zip(*(msgspec.structs.astuple(each) for each in (verdict.cpu, verdict.memory) if each), strict=True)
+        both = (msgspec.structs.astuple(each) if each else (None,) * 4 for each in (verdict.cpu, verdict.memory))
         cells = (
-            f"{cpu:.{digits}f} / {memory:.{digits}f}" for (cpu, memory), digits in zip(pairs, (1, 2, 2, 0), strict=True)
+            f"{output.number(cpu, digits)} / {output.number(memory, digits)}"
+            for cpu, memory, digits in zip(*both, (1, 2, 2, 0), strict=True)
         )
         rows.append((verdict.policy, *cells))
     short = f" {measured - judged.nodes} more had too little history." if measured > judged.nodes else ""

@@ -2,13 +2,15 @@
 
 import asyncio
 import os
+import re
 from pathlib import Path
 
 import click
 import msgspec
 
-from elbowroom.backend.kube.client import API_ERRORS, connect, describe
+from elbowroom.backend.kube.client import API_ERRORS, Source, connect, describe
 from elbowroom.backend.kube.controller.cleanup import Report, clean_up
+from elbowroom.backend.kube.controller.live_backends import await_removal, refuse_beside_a_writer
 from elbowroom.cli import output
 from elbowroom.cli.options import FILE, json_option, option
 from elbowroom.v1.errors import ElbowroomError
@@ -22,6 +24,12 @@ from elbowroom.v1.errors import ElbowroomError
 )
 @option("--resource", "resources", multiple=True, help="Also list the pods that request this renamed resource.")
 @option("--dry-run", is_flag=True, help="Only show what would be removed.")
+@option(
+    "--after",
+    metavar="NAMESPACE/NAME",
+    help="The backend's Deployment. Refuse while it exists, and wait for its pods to go.",
+)
+@option("--force", is_flag=True, help="Go ahead even beside a backend that has an action on.")
 @json_option
 def command(
     kubeconfig: Path | None,
@@ -30,15 +38,20 @@ def command(
     resources: tuple[str, ...],
     dry_run: bool,
     as_json: bool,
+    after: str | None = None,
+    force: bool = False,
 ) -> None:
     """Remove our resources, taints and annotations from every node, and list the pods that still request the offer.
 
-    It needs neither backend nor database, and evicts nothing. Stop the backend first, or it will write them again.
+    It needs neither backend nor database, and evicts nothing. It refuses beside a backend of the chart that has an
+    action on. Stop any other backend first, or it will write them again.
     """
     if kubeconfig and in_cluster:
         raise click.UsageError("--kubeconfig and --in-cluster exclude each other")
+    if after is not None and not re.fullmatch(r"[a-z0-9-]+/[a-z0-9][a-z0-9.-]*", after):
+        raise click.UsageError("--after takes NAMESPACE/NAME, such as elbowroom/elbowroom-backend")
     source = None if in_cluster else kubeconfig or _usual_kubeconfig()
-    report = asyncio.run(_clean(source, frozenset(resources), everything, dry_run))
+    report = asyncio.run(_clean(source, frozenset(resources), everything, dry_run, after, force))
     if as_json:
         output.show_json(msgspec.to_builtins(report) | {"dry_run": dry_run})
     else:
@@ -50,17 +63,23 @@ def command(
         )
 
 
-def _usual_kubeconfig() -> Path:
-    paths = [Path(part) for part in os.environ.get("KUBECONFIG", "").split(os.pathsep) if part]
-    path = paths[0] if paths else Path.home() / ".kube" / "config"
-    if len(paths) > 1 or not path.is_file():
+def _usual_kubeconfig() -> list[Path]:
+    named = [Path(part) for part in os.environ.get("KUBECONFIG", "").split(os.pathsep) if part]
+    paths = [path for path in named or [Path.home() / ".kube" / "config"] if path.exists()]
+    if not paths:
         raise click.UsageError("name the cluster with --kubeconfig FILE or --in-cluster")
-    return path
+    return paths
 
 
-async def _clean(kubeconfig: Path | None, resources: frozenset[str], everything: bool, dry_run: bool) -> Report:
-    client = connect(kubeconfig)
+async def _clean(
+    kubeconfig: Source, resources: frozenset[str], everything: bool, dry_run: bool, after: str | None, force: bool
+) -> Report:
+    client = connect(kubeconfig, patient=True)
     try:
+        if after:
+            await await_removal(client, *after.split("/"))
+        if not (dry_run or force):
+            await refuse_beside_a_writer(client)
         with output.progress() as bar:
             task = bar.add_task("Cleaning", total=None)
             return await clean_up(

@@ -1,7 +1,10 @@
 """`elbowroom export`: stored samples out, as a trace."""
 
+import contextlib
 import itertools
+from collections.abc import Generator
 from pathlib import Path
+from typing import Any, cast
 
 import click
 
@@ -35,18 +38,18 @@ def command(
     With --json it prints a list of samples or, if the trace goes to --output, how many it wrote.
     """
     responses = stored_samples(endpoint, nodes, since, until, rollups=rollups)
+    # Its progress bar hides the cursor until it is closed.
+    click.get_current_context().with_resource(contextlib.closing(cast(Generator[Any], responses)))
     first = next(responses, None)
     if first is None:
         remedy = "the first are made after ten minutes" if rollups else "--rollups reaches further back"
         raise ElbowroomError(f"no stored samples match; check the nodes, --since and --until ({remedy})")
     samples = ((each.source, sample) for each in itertools.chain([first], responses) for sample in each.samples)
     if as_json and path is None:
-        output.show_json(
-            [
-                {"node": s.node_name, "system_uuid": s.system_uuid, "origin": s.origin, "no_node": s.no_node}
-                | output.as_dict(sample)
-                for s, sample in samples
-            ]
+        output.show_json_list(
+            {"node": s.node_name, "system_uuid": s.system_uuid, "origin": s.origin, "no_node": s.no_node}
+            | output.as_dict(sample)
+            for s, sample in samples
         )
         return
     with writing(path) as file:

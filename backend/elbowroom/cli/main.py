@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import signal
 import sys
 
 import click
@@ -26,6 +27,7 @@ COMMANDS = {
     "replay": "Send traces to a backend, shifted to end now.",
     "backtest": "Judge oversubscription policies on history.",
     "latency": "Measure the scheduler's own latency between two moments.",
+    "check": "Validate a settings file, offline.",
     "cleanup": "Remove all that was written to a cluster.",
     "db": "Manage the database.",
 }
@@ -58,6 +60,10 @@ def cli() -> None:
 def main() -> None:
     # gRPC's core would repeat, in its own words, the failures that are reported below.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        # As an exception, these remove a half-written file and restore the cursor. One that nohup ignores stays so.
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda received, _frame: sys.exit(128 + received))
     try:
         code = cli.main(prog_name="elbowroom", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
@@ -70,6 +76,8 @@ def main() -> None:
         code = _fail(error.format_message(), 1)
     except (ElbowroomError, OSError) as error:
         code = _fail(str(error), 1)
+    except MemoryError:
+        code = _fail("out of memory; give it more, or less input at a time", 1)
     except click.Abort:
         code = 130
     sys.exit(code if isinstance(code, int) else 0)

@@ -1,6 +1,7 @@
 """Tables, JSON and progress bars. Names come from a cluster, so they are always shown as plain text."""
 
 import json
+import sys
 from collections.abc import Iterable, MutableSequence, Sequence
 from typing import Any
 
@@ -44,6 +45,15 @@ def show(*parts: Table | Text | str) -> None:
 
 def show_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2, allow_nan=False))
+
+
+def show_json_list(items: Iterable[object]) -> None:
+    """Prints what `show_json` would, without holding the list. If `items` fails, what was printed is not valid JSON."""
+    opening = "["
+    for item in items:
+        sys.stdout.write(opening + json.dumps([item], indent=2, allow_nan=False)[1:-2])
+        opening = ","
+    click.echo("[]" if opening == "[" else "\n]")
 
 
 def progress() -> Progress:

@@ -7,10 +7,11 @@ from pathlib import Path
 import click
 
 from elbowroom.backend.traces.replay import Replay
+from elbowroom.backend.traces.text import DEFAULT_OPTIONS, ReadOptions
 from elbowroom.cli import output
 from elbowroom.cli.client import connect
-from elbowroom.cli.history import load_traces
 from elbowroom.cli.options import FILE, endpoint_options, json_option, log_level_option, option
+from elbowroom.cli.trace_files import load_traces, trace_options
 from elbowroom.v1.endpoint import Endpoint
 from elbowroom.v1.errors import ElbowroomError
 
@@ -18,15 +19,18 @@ from elbowroom.v1.errors import ElbowroomError
 @click.command()
 @click.argument("traces", nargs=-1, required=True, type=FILE, metavar="TRACE...")
 @option("--hold", is_flag=True, help="Then keep the last rows fresh, until stopped.")
+@trace_options
 @endpoint_options
 @json_option
 @log_level_option
-def command(traces: tuple[Path, ...], hold: bool, endpoint: Endpoint, as_json: bool) -> None:
+def command(
+    traces: tuple[Path, ...], hold: bool, endpoint: Endpoint, as_json: bool, reading: ReadOptions = DEFAULT_OPTIONS
+) -> None:
     """Send traces to a backend, shifted to end now and marked as replayed.
 
     A TRACE is a CSV file, plain or gzipped. If any of them is broken or ambiguous, nothing is sent.
     """
-    nodes = load_traces(traces)
+    nodes = load_traces(traces, reading)
     with connect(endpoint) as channel:
         replay = Replay(channel, endpoint, nodes)
         with output.progress() as bar:

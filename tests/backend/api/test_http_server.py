@@ -1,11 +1,17 @@
 import asyncio
+import contextlib
 import gzip
 import logging
+import resource
+import socket
 
+import httpx2
+import psutil
 import pytest
 from yarl import URL
 
-from elbowroom.backend.api.http_server import CONCURRENT_LARGE_BODIES
+from elbowroom.backend.api import http_bodies, http_connections
+from elbowroom.backend.api.http_bodies import CONCURRENT_LARGE_BODIES
 from elbowroom.v1.limits import MAX_HTTP_BODY_BYTES
 from tests.support.certificates import replace
 from tests.support.ports import POST_ROUTES, as_bearer, open_ports
@@ -103,3 +109,66 @@ async def test_a_malformed_request_leaves_no_token_in_the_log(ports, caplog):
     await ports.http.get("/api/nodes", headers=as_bearer(TOKEN + "x"))
     assert "not the read token" in caplog.text
     assert TOKEN not in caplog.text
+
+
+async def stall(ports, length):
+    reader, writer = await asyncio.open_connection(*ports.http_address.split(":"))
+    writer.write(
+        b"POST /extender/filter HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n" % length
+    )
+    assert b" 100 " in await reader.readuntil(b"\r\n\r\n")
+    writer.write(bytes(length - 1))
+    return reader, writer
+
+
+async def test_a_small_body_that_stalls_is_timed_out(ports, monkeypatch):
+    monkeypatch.setattr(http_bodies, "SMALL_BODY_SECONDS", 0.1)
+    reader, _writer = await stall(ports, 1000)
+    assert b" 408 " in await reader.readline()
+
+
+async def test_the_oldest_unfinished_bodies_make_room_for_a_new_one(ports, monkeypatch):
+    monkeypatch.setattr(http_bodies, "SMALL_BODY_SECONDS", 1000)
+    monkeypatch.setattr(http_bodies, "UNFINISHED_SMALL_BYTES", 2000)
+    first, *others = [await stall(ports, 1000) for _ in range(3)]
+    assert b" 408 " in await first[0].readline()
+    for reader, writer in others:
+        writer.write(b"x")
+        assert b" 200 " in await reader.readline()
+
+
+async def test_a_connection_that_asks_nothing_is_closed_and_one_in_use_is_kept(ports, monkeypatch):
+    monkeypatch.setattr(http_connections, "FIRST_REQUEST_SECONDS", 1)
+    request = b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n"
+    connections = []
+    for sent in (request, request[:-2]):
+        connections.append(await asyncio.open_connection(*ports.http_address.split(":")))
+        connections[-1][1].write(sent)
+    (used, writer), (silent, _) = connections
+    assert await silent.read() == b""
+    writer.write(request)
+    for _ in range(2):
+        await used.readuntil(b"ok\n")
+
+
+def test_with_more_callers_than_descriptors_idle_ones_make_room_and_the_log_stays_short(backend):
+    process = psutil.Process(backend.process.pid)
+    host, port = backend.http_address.split(":")
+    with contextlib.ExitStack() as stack:
+        # With the second limit, descriptors run out before the port's own share of them does.
+        for limit in (200, process.num_fds() + 4):
+            process.rlimit(resource.RLIMIT_NOFILE, (limit, 200))
+            for _ in range(300):
+                stack.enter_context(socket.create_connection((host, port)))
+            assert backend.get("/healthz") == "ok\n"
+            stack.close()
+    assert 1 <= backend.process.log.count("idle ones are being closed") <= 3
+    assert "Traceback" not in backend.process.log
+
+
+@pytest.mark.parametrize(("length", "status"), [(320, 200), (321, 400)])
+def test_one_limit_holds_for_a_nodes_name_however_it_is_sent(backend, length, status):
+    name = "n" * length
+    questions = {"NodeNames": [name]}, {"Nodes": {"items": [{"metadata": {"name": name}}]}}
+    for question in questions:
+        assert httpx2.post(f"{backend.url}/extender/prioritize", json=question, trust_env=False).status_code == status

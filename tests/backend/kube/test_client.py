@@ -1,7 +1,23 @@
-import pytest
+import asyncio
+import contextlib
+import datetime
+import functools
+import json
+import shutil
+import ssl
+import subprocess
 
-from elbowroom.backend.kube.client import connect
+import lightkube
+import pytest
+import yaml
+from lightkube.resources.authentication_v1 import SelfSubjectReview
+
+from elbowroom.backend.kube.client import API_ERRORS, connect
+from elbowroom.backend.kube.transport import streaming_client
 from elbowroom.v1.errors import ElbowroomError
+from tests.support.certificates import Authority, replace
+from tests.support.kubernetes import ControlPlane
+from tests.support.tools import tool
 
 WHOLE = """
 current-context: c
@@ -13,10 +29,219 @@ users: [{name: u, user: {token: hunter2}}]
 
 @pytest.mark.parametrize(
     "content",
-    ["", "[]", "token: hunter2: x", WHOLE, WHOLE.replace(", user: u", ""), WHOLE.replace("context: c", "context: d")],
+    [
+        "",
+        "[]",
+        "token: hunter2: x",
+        WHOLE,
+        WHOLE.replace("user: u", "user: v"),
+        WHOLE.replace("context: c", "context: d"),
+    ],
 )
 def test_a_kubeconfig_that_cannot_be_used_is_one_line_without_its_secrets(tmp_path, content):
     (tmp_path / "config").write_text(content)
     with pytest.raises(ElbowroomError, match=r"cannot use .*config: ") as refusal:
         connect(tmp_path / "config")
     assert "hunter2" not in str(refusal.value)
+
+
+PLUGIN = """#!/bin/sh
+echo run >> "$(dirname "$0")/runs"
+cat "$(dirname "$0")/credential"
+"""
+V1 = "client.authentication.k8s.io/v1"
+
+
+@pytest.fixture(scope="module")
+def authority(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("authority"))
+
+
+@pytest.fixture(scope="module")
+def plane(tmp_path_factory, authority):
+    """It takes client certificates, and has a second certificate for those who ask for the name localhost."""
+    named = authority.issue("named")
+    flags = f"--client-ca-file={authority.path}", f"--tls-sni-cert-key={named.cert},{named.key}:localhost"
+    with ControlPlane(tmp_path_factory.mktemp("kubernetes"), *flags) as plane:
+        yield plane
+
+
+def write(path, cluster, user, **more):
+    config = {
+        "current-context": "c",
+        "clusters": [{"name": "c", "cluster": cluster}],
+        "users": [{"name": "u", "user": user}],
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+    }
+    return replace(path, yaml.safe_dump(config | more))
+
+
+def usual(plane):
+    return {"server": plane.url, "certificate-authority": str(plane.ca_file)}
+
+
+def plugin(folder, **status):
+    replace(folder / "plugin", PLUGIN).chmod(0o755)
+    replace(folder / "credential", json.dumps({"apiVersion": V1, "kind": "ExecCredential", "status": status}))
+    return {"exec": {"apiVersion": V1, "command": "./plugin", "interactiveMode": "Never", "args": None, "env": None}}
+
+
+async def who(client):
+    """The user's name as the API server sees it, once it is known that a watch would be let in too."""
+    async with streaming_client(client.config) as http:
+        assert (await http.get("/api")).status_code == 200
+    return (await client.create(SelfSubjectReview())).status.userInfo.username
+
+
+async def as_kubectl(path):
+    """The user's name, which must be the one that kubectl gets."""
+    command = [tool("kubectl"), "--kubeconfig", path, "--cache-dir", path.parent / "cache", "auth", "whoami", "-ojson"]
+    theirs = await asyncio.to_thread(subprocess.run, command, capture_output=True, check=True)
+    client = connect(path)
+    name = await who(client)
+    await client.close()
+    assert name == json.loads(theirs.stdout)["status"]["userInfo"]["username"]
+    return name
+
+
+async def test_a_v1_plugin_may_give_a_token_or_a_certificate(plane, authority, tmp_path):
+    assert (
+        await as_kubectl(write(tmp_path / "a", usual(plane), plugin(tmp_path, token=plane.tokens["nobody"])))
+        == "nobody"
+    )
+    pair = authority.issue("alice")
+    user = plugin(tmp_path, clientCertificateData=pair.cert.read_text(), clientKeyData=pair.key.read_text())
+    assert await as_kubectl(write(tmp_path / "b", usual(plane), user)) == "alice"
+
+
+async def test_files_are_found_beside_a_kubeconfig_that_powershell_saved(plane, authority, tmp_path):
+    for file in (*authority.issue("bob"), plane.ca_file):
+        shutil.copy(file, tmp_path)
+    cluster = {"server": f"{plane.url}/", "certificate-authority": "tls.crt", "certificate-authority-data": ""}
+    path = write(tmp_path / "config", cluster, {"client-certificate": "bob.crt", "client-key": "bob.key"})
+    path.write_text(path.read_text(), "utf-16", newline="\r\n")
+    assert await as_kubectl(path) == "bob"
+
+
+async def test_a_user_who_impersonates_another_is_that_other(plane, tmp_path):
+    user = {
+        "tokenFile": str(replace(tmp_path / "token", f"{plane.tokens['admin']}\n")),
+        "as": "carol",
+        "as-groups": ["a", "b"],
+    }
+    assert await as_kubectl(write(tmp_path / "config", usual(plane), user)) == "carol"
+
+
+async def test_tls_server_name_and_proxy_url_are_followed(plane, authority, tmp_path):
+    cluster = {"server": plane.url, "certificate-authority": str(authority.path), "tls-server-name": "localhost"}
+    user = {"token": plane.tokens["nobody"]}
+    assert await as_kubectl(write(tmp_path / "direct", cluster, user)) == "nobody"
+
+    async def copy(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(ConnectionError):
+            while data := await reader.read(65536):
+                writer.write(data)
+
+    async def tunnel(reader, writer):
+        assert (await reader.readuntil(b"\r\n\r\n")).startswith(b"CONNECT 127.0.0.1:1 ")
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", plane.port)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+    async with await asyncio.start_server(tunnel, "127.0.0.1", 0) as proxy:
+        cluster |= {
+            "server": "https://127.0.0.1:1",
+            "proxy-url": f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}",
+        }
+        assert await as_kubectl(write(tmp_path / "proxied", cluster, user)) == "nobody"
+
+
+async def test_of_several_files_the_first_to_say_a_thing_wins(plane, tmp_path):
+    first = write(tmp_path / "first", usual(plane), {}, users=None)
+    other = {"current-context": "other"}
+    second = write(tmp_path / "second", {"server": "https://127.0.0.1:1"}, {"token": plane.tokens["nobody"]}, **other)
+    assert await who(connect([replace(tmp_path / "empty", ""), first, second])) == "nobody"
+
+
+def test_a_plugin_that_fails_is_one_line_with_its_own_words(tmp_path, capfd):
+    user = plugin(tmp_path)
+    (tmp_path / "plugin").write_text("#!/bin/sh\necho please log in >&2; exit 1")
+    with pytest.raises(ElbowroomError, match=r"credential plugin failed .*please log in"):
+        connect(write(tmp_path / "config", {"server": "https://127.0.0.1:1"}, user))
+    assert capfd.readouterr().err == ""
+
+
+def pass_time(client, seconds):
+    later = client.config.credentials._clock() + seconds
+    client.config.credentials._clock = lambda: later
+
+
+async def test_a_plugin_runs_again_only_when_its_token_expires_or_is_refused(plane, tmp_path):
+    expiry = (datetime.datetime.now(datetime.UTC) + datetime.timedelta(hours=1)).strftime("%Y-%m-%dT%H:%M:%SZ")
+    user = plugin(tmp_path, token=plane.tokens["nobody"], expirationTimestamp=expiry)
+    client = connect(write(tmp_path / "config", usual(plane), user))
+    plugin(tmp_path, token="revoked")
+    pass_time(client, 600)
+    assert await who(client) == "nobody"
+    pass_time(client, 3000)
+    with pytest.raises(lightkube.ApiError, match="Unauthorized"):
+        await client.create(SelfSubjectReview())
+    plugin(tmp_path, token=plane.tokens["admin"])
+    pass_time(client, 2)
+    assert await who(client) == "admin"
+    assert len((tmp_path / "runs").read_text().split()) == 3
+
+
+async def test_a_pods_token_and_authority_are_read_again_within_a_minute(plane, authority, tmp_path, monkeypatch):
+    from_folder = functools.partial(lightkube.KubeConfig.from_service_account, tmp_path)
+    monkeypatch.setattr(lightkube.KubeConfig, "from_service_account", from_folder)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.port))
+    for name, content in {
+        "namespace": "a",
+        "token": plane.tokens["nobody"],
+        "ca.crt": authority.path.read_text(),
+    }.items():
+        replace(tmp_path / name, content)
+    client = connect(None)
+    async with streaming_client(client.config) as watch:
+        with pytest.raises(API_ERRORS, match="CERTIFICATE_VERIFY_FAILED"):
+            await watch.get("/api")
+        replace(tmp_path / "ca.crt", plane.ca_file.read_text())
+        pass_time(client, 61)
+        assert (await watch.get("/api")).status_code == 200
+    assert await who(client) == "nobody"
+    replace(tmp_path / "token", plane.tokens["admin"])
+    pass_time(client, 61)
+    assert await who(client) == "admin"
+    (tmp_path / "token").unlink()
+    pass_time(client, 61)
+    assert await who(client) == "admin"
+
+
+async def test_switching_kubectls_context_does_not_redirect_a_running_client(plane, tmp_path):
+    path = write(tmp_path / "config", usual(plane), {"token": plane.tokens["nobody"]})
+    client = connect(path)
+    write(path, usual(plane), {"token": plane.tokens["backend"]}, **{"current-context": "production"})
+    pass_time(client, 61)
+    assert await who(client) == "backend"
+    write(path, {"server": "https://127.0.0.1:1"}, {"token": plane.tokens["admin"]})
+    pass_time(client, 61)
+    assert await who(client) == "backend"
+
+
+async def test_a_certificate_without_key_identifiers_is_trusted_under_python_3_13s_default(
+    plane, authority, tmp_path, monkeypatch
+):
+    def strict(*arguments, lax=ssl.create_default_context, **options):
+        context = lax(*arguments, **options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", strict)
+    with pytest.raises(ssl.SSLError, match="Authority Key Identifier"):
+        await asyncio.open_connection(
+            "127.0.0.1", plane.port, ssl=strict(cafile=authority.path), server_hostname="localhost"
+        )
+    cluster = {"server": plane.url, "certificate-authority": str(authority.path), "tls-server-name": "localhost"}
+    assert await who(connect(write(tmp_path / "config", cluster, {"token": plane.tokens["nobody"]}))) == "nobody"

@@ -143,3 +143,18 @@ def test_garbage_is_read_or_raises_value_error(manifest, node):
         assert manifest_pod(manifest, {}).requests.cpu_millicores >= 0
     with contextlib.suppress(ValueError):
         assert isinstance(cluster_node(msgspec.convert(node, wire.Node)).name, str)
+
+
+def test_what_the_kubelet_has_set_aside_counts_before_the_runtime_has_applied_it():
+    status = {"containerStatuses": [container("1", allocatedResources={"cpu": "6"})]}
+    assert millicores(status, containers=[container("1")]) == 6000
+    status["conditions"] = [{"type": "PodResizePending", "reason": "Infeasible"}]
+    assert millicores(status, containers=[container("99")]) == 6000
+
+
+def test_a_pod_level_resize_counts_as_a_containers_does():
+    status = {"resources": {"requests": {"cpu": "2"}}, "allocatedResources": {"cpu": "2"}}
+    assert millicores(status, containers=[{}], resources={"requests": {"cpu": "64"}}) == 64000
+    assert millicores(status, containers=[{}], resources={"requests": {"cpu": "1"}}) == 2000
+    status["conditions"] = [{"type": "PodResizePending", "reason": "Infeasible"}]
+    assert millicores(status, containers=[{}], resources={"requests": {"cpu": "64"}}) == 2000

@@ -1,3 +1,4 @@
+import csv
 import random
 
 import numpy as np
@@ -9,7 +10,7 @@ from elbowroom.backend.oversubscription.settings import PolicySettings
 from elbowroom.backend.readings import Reading, Sample
 from elbowroom.backend.traces.reader import read_traces
 from tests.support.lending import Lending
-from tests.support.processes import run_cli
+from tests.support.processes import cli_json, run_cli
 from tests.support.tools import data
 
 
@@ -91,3 +92,18 @@ def test_the_command_prints_every_policy_and_writes_offers_in_the_traces_units(t
     unknown = run_cli("backtest", path, "--policy", "best", check=False)
     assert unknown.returncode == 2
     assert all(name in unknown.stderr for name in POLICIES)
+
+
+@pytest.mark.parametrize(("kept", "empty"), [("cpu", "memory"), ("memory", "cpu")])
+def test_a_trace_of_one_resource_is_judged_as_it_would_be_beside_the_other(tmp_path, kept, empty):
+    header = f"time,node,{kept}_capacity,{kept}_used,{empty}_capacity,{empty}_used\n"
+    for name, other in (("one.csv", ","), ("both.csv", "16,4")):
+        rows = (f"{300 * n},a,64,{64 * use:.4f},{other}\n" for n, use in enumerate(noise(400, seed=3)))
+        (tmp_path / name).write_text(header + "".join(rows))
+    both = cli_json("backtest", tmp_path / "both.csv")
+    assert both[0][kept]["lent_percent"] > 0
+    assert cli_json("backtest", tmp_path / "one.csv") == [verdict | {empty: None} for verdict in both]
+    shown = run_cli("backtest", tmp_path / "one.csv", "--offers", tmp_path / "offers.csv").stdout
+    assert (" / -" if kept == "cpu" else "- / ") in shown
+    offers = list(csv.DictReader((tmp_path / "offers.csv").read_text().splitlines()))
+    assert {row[empty] for row in offers} == {""} and float(offers[-1][kept]) > 0

@@ -4,6 +4,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from elbowroom.backend.traces import rows as trace_rows
+from elbowroom.backend.traces import text
 from elbowroom.backend.traces.reader import read_traces
 from elbowroom.backend.traces.writer import as_text
 from elbowroom.v1.errors import ElbowroomError
@@ -16,11 +18,11 @@ HEAD = "time,node,cpu_used\n"
 
 @pytest.fixture
 def read(tmp_path):
-    def read(*contents):
+    def read(*contents, **options):
         paths = [tmp_path / f"trace{number}.csv" for number in range(len(contents))]
         for path, content in zip(paths, contents, strict=True):
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        read.traces = read_traces(paths)
+        read.traces = read_traces(paths, options=text.ReadOptions(**options))
         return [(node.who.name, sample) for node in read.traces.nodes for sample in node.samples()]
 
     return read
@@ -35,6 +37,9 @@ SPELLINGS = {
     "gzipped": gzip.compress(PLAIN.encode(), mtime=0),
     "byte-order mark": PLAIN.encode("utf-8-sig"),
     "UTF-16 with tabs": PLAIN.replace(",", "\t").encode("utf-16"),
+    "UTF-16 without a mark": PLAIN.encode("utf-16-le"),
+    "UTF-32": PLAIN.encode("utf-32"),
+    "joined with marks": 2 * PLAIN.encode("utf-8-sig"),
     "Windows": PLAIN.replace("\n", "\r\n").encode("cp1252"),
     "old Mac": PLAIN.replace("\n", "\r"),
     "decimal commas": SEMICOLONS,
@@ -95,6 +100,55 @@ def test_a_trace_reads_the_same_however_it_was_saved(read, content):
 def test_a_broken_or_ambiguous_trace_names_its_line_and_the_cause(read, content, line, cause):
     with pytest.raises(ElbowroomError, match=rf"trace1\.csv, line {line}: .*{cause}"):
         read(PLAIN, content)
+
+
+def test_a_stray_byte_does_not_make_two_nodes_of_one_and_the_reading_is_announced(read):
+    content = "time,node,cpu_used,note\n1,nœud,1,\n2,nœud,1,".encode() + b"\xe9\n"
+    assert len({name for name, _ in read(content)}) == 1
+    assert "read as cp1252, which gives the name nÅ“ud; if wrong, pass --encoding" in read.traces.notes[0]
+    with pytest.raises(ElbowroomError, match="line 3: this is not utf-8 text"):
+        read(content, encoding="utf8")
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("узел-1", "cp1251"), ("ノード", "shift_jis")])
+def test_another_encoding_is_asked_for_and_then_read(read, name, encoding):
+    content = f"{HEAD}1,a,1\n1,{name},1\n".encode(encoding)
+    try:
+        read(content)
+        complaint = read.traces.notes[0]
+    except ElbowroomError as error:
+        complaint = str(error)
+        assert "line 3" in complaint
+    assert "--encoding" in complaint
+    assert [found for found, _ in read(content, encoding=encoding)] == ["a", name]
+
+
+def names_of(alphabet):
+    return st.lists(st.text(alphabet, min_size=1, max_size=12), min_size=1, max_size=3, unique=True)
+
+
+@settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
+@given(
+    st.tuples(names_of(st.characters(categories=["Ll", "Lu", "Lo"])), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+    | st.tuples(names_of("abcdeéüßñœÅç"), st.just("cp1252")),
+    st.sampled_from([1, 60]),
+)
+def test_names_in_any_script_come_back_as_they_were_written(read, saved, count):
+    names, encoding = saved
+    content = HEAD + "".join(f"{NOON + second},{name},1\n" for second in range(count) for name in names)
+    assert {name for name, _ in read(content.encode(encoding))} == set(names)
+
+
+@pytest.mark.parametrize(
+    ("module", "limit", "words"),
+    [(text, "MAX_LINES", "2 lines"), (text, "MAX_BYTES", "GiB"), (trace_rows, "MAX_NODES", "2 nodes")],
+)
+def test_a_limit_counts_what_is_unpacked_and_can_be_lifted(read, monkeypatch, module, limit, words):
+    monkeypatch.setattr(module, limit, 2)
+    content = gzip.compress(f"{HEAD}1,a,1\n1,b,1\n1,c,1\n".encode())
+    with pytest.raises(ElbowroomError, match=f"it holds over .*{words}.*--no-limits"):
+        read(content)
+    assert len(read(content, no_limits=True)) == 3
 
 
 def test_the_rest_of_the_file_decides_what_is_in_doubt(read):

@@ -1,16 +1,21 @@
 """The HTTP port: health routes, who may call the others, limits on bodies, and response headers."""
 
 import asyncio
+import contextlib
 import enum
 import errno
 import logging
+import socket
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
+from elbowroom.backend.api.http_bodies import Bodies
+from elbowroom.backend.api.http_connections import Connections
 from elbowroom.backend.security import listener
 from elbowroom.backend.security.guard import Guard
 from elbowroom.backend.security.refusal import RefusedError, release_frames
@@ -27,9 +32,6 @@ HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cross-Origin-Resource-Policy": "same-origin",
 }
-SMALL_BODY_BYTES = 2**20  # holds the names of 5,000 nodes and a pod
-CONCURRENT_LARGE_BODIES = 4
-LARGE_BODY_SECONDS = 30.0
 
 
 class Access(enum.Enum):
@@ -54,8 +56,13 @@ def access_to(route: str) -> Access:
 class HttpServer:
     address: str
     _runner: web.AppRunner
+    _socket: socket.socket
+    _accepting: asyncio.Task[None]
 
     async def stop(self) -> None:
+        self._accepting.cancel()
+        await asyncio.wait([self._accepting])
+        self._socket.close()
         await self._runner.cleanup()
 
 
@@ -65,28 +72,33 @@ async def start_http(address: str, routes: Iterable[web.AbstractRouteDef], guard
 
     app = web.Application(client_max_size=MAX_HTTP_BODY_BYTES)
     app.add_routes([web.get("/healthz", healthz), web.get("/readyz", healthz), *routes])
-    gate = _Gate(guard, app.router)
+    connections = Connections(lambda cause: guard.refusals.note("http", None, RefusedError("limit", cause)))
+    gate = _Gate(guard, app.router, connections)
     app.middlewares.append(gate.admit)
     app.on_response_prepare.append(gate.add_headers)
     log.addFilter(_is_our_fault)
-    runner = web.AppRunner(app, access_log=None, logger=log, auto_decompress=False, shutdown_timeout=0.5)
+    # These bound what a connection holds before its request is looked at.
+    buffers: dict[str, Any] = {"read_bufsize": 2**15, "max_headers": 64}
+    runner = web.AppRunner(app, access_log=None, logger=log, auto_decompress=False, shutdown_timeout=0.5, **buffers)
     bound, tls = listener.bind("http", address, guard.options), guard.tls.get("http")
     await runner.setup()
     try:
-        await web.SockSite(runner, bound, ssl_context=tls.http_context() if tls else None, backlog=1024).start()
+        bound.listen(1024)
     except OSError as error:  # another server bound it at the same moment, and listened first
         bound.close()
         await runner.cleanup()
         raise ElbowroomError(f"cannot listen on {address} (--http): {error.strerror}; choose another port") from error
-    return HttpServer(listener.address_of(bound), runner)
+    bound.setblocking(False)
+    assert runner.server is not None
+    accepting = asyncio.create_task(connections.serve(bound, runner.server, tls.http_context() if tls else None))
+    return HttpServer(listener.address_of(bound), runner, bound, accepting)
 
 
 class _Gate:
-    def __init__(self, guard: Guard, router: web.UrlDispatcher) -> None:
-        self._guard = guard
+    def __init__(self, guard: Guard, router: web.UrlDispatcher, connections: Connections) -> None:
+        self._guard, self._connections, self._bodies = guard, connections, Bodies()
         self._needs_certificate = guard.options.http_client_ca is not None
         self._access = {route: access_to(resource.canonical) for resource in router.resources() for route in resource}
-        self._large_bodies = asyncio.Semaphore(CONCURRENT_LARGE_BODIES)
 
     @web.middleware
     async def admit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -99,32 +111,27 @@ class _Gate:
             length = request.content_length
             if length is not None and length > MAX_HTTP_BODY_BYTES:
                 raise web.HTTPRequestEntityTooLarge(MAX_HTTP_BODY_BYTES, length)
-            small = not request.body_exists or (length is not None and length <= SMALL_BODY_BYTES)
-            if small or request.method != hdrs.METH_POST or access is None:
-                return await handler(request)
-            return await self._with_large_body(request, handler)
-        except web.HTTPRequestEntityTooLarge:
+            is_read = request.body_exists and request.method == hdrs.METH_POST and access is not None
+            async with self._bodies.read(request) if is_read else contextlib.nullcontext():
+                with self._connections.in_use(request.transport):
+                    return await handler(request)
+        except web.HTTPRequestEntityTooLarge as error:
+            release_frames(error)
             message = f"the body is over {MAX_HTTP_BODY_BYTES >> 20} MiB; set nodeCacheCapable, so that names are sent"
             return self._refuse(request, RefusedError("limit", message), 413)
         except web.HTTPException as error:
             release_frames(error)
             return web.Response(status=error.status, reason=error.reason, body=error.body, headers=error.headers)
+        except ConnectionError as error:  # the caller has gone, or was dropped, half way through its body
+            release_frames(error)
+            return web.Response(status=400)
         except OSError as error:
             if error.errno != errno.ENAMETOOLONG:  # which aiohttp's handler of static files lets through
                 raise
             return web.Response(status=404)
         except RefusedError as refusal:
+            release_frames(refusal)
             return self._refuse(request, refusal, {"no_certificate": 403, "limit": 408}.get(refusal.reason, 401))
-
-    async def _with_large_body(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        """These take turns, which bounds the memory that callers without a token can tie up."""
-        async with self._large_bodies:
-            try:
-                async with asyncio.timeout(LARGE_BODY_SECONDS):
-                    await request.read()
-            except TimeoutError:
-                raise RefusedError("limit", f"the body took over {LARGE_BODY_SECONDS:.0f} s to arrive") from None
-            return await handler(request)
 
     def _refuse(self, request: web.Request, refusal: RefusedError, status: int) -> web.Response:
         self._guard.refusals.note("http", request.remote, refusal)

@@ -15,7 +15,7 @@ from elbowroom.backend.kube.manifests import asked_pod
 from elbowroom.backend.scoring.pipeline import Pipeline
 from elbowroom.backend.scoring.ranking import Ranking
 from elbowroom.backend.scoring.stopwatch import Stopwatch
-from elbowroom.v1.limits import MAX_NAME_LENGTH, MAX_POD_BYTES, MAX_SYSTEMS
+from elbowroom.v1.limits import MAX_ASKED_NAME_LENGTH, MAX_POD_BYTES, MAX_SYSTEMS
 
 SECONDS_BUCKETS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1.0)
 _NAMED_BY_USERS = frozenset({"labels", "annotations", "requests", "limits", "overhead"})
@@ -72,15 +72,19 @@ def fields(raw: bytes | msgspec.Raw | None) -> Fields:
 
 
 def name_from(raw: msgspec.Raw | None) -> str:
-    if raw is not None and len(raw) > MAX_NAME_LENGTH + 2:
-        raise ValueError(f"a name has over {MAX_NAME_LENGTH} characters")
-    return "" if raw is None else msgspec.json.decode(raw, type=str)
+    return "" if raw is None else _short([msgspec.json.decode(raw, type=str)])[0]
 
 
 def names_from(raw: msgspec.Raw | None) -> list[str]:
     if raw is not None and len(raw) > MAX_SYSTEMS and bytes(raw).count(b",") >= MAX_SYSTEMS:
         raise ValueError(_TOO_MANY)
-    return [] if raw is None else msgspec.json.decode(raw, type=list[str])
+    return [] if raw is None else _short(msgspec.json.decode(raw, type=list[str]))
+
+
+def _short(names: list[str]) -> list[str]:
+    if max(map(len, names), default=0) > MAX_ASKED_NAME_LENGTH:
+        raise ValueError(f"a name has over {MAX_ASKED_NAME_LENGTH} characters")
+    return names
 
 
 def nodes_from(raw: msgspec.Raw | None) -> list[msgspec.Raw]:

@@ -13,6 +13,8 @@ from elbowroom.backend.quantity import millis, whole
 
 _LONGEST_REMEMBERED = 2048  # bytes
 _Amounts = dict[str, int]  # millicores, and whole units of all else
+# What the runtime has applied, and what the kubelet has set aside. Both differ from the spec during a resize in place.
+_Granted = tuple[Quantities | None, Quantities | None]
 
 
 class _Shape(Wire):
@@ -22,7 +24,8 @@ class _Shape(Wire):
     init_containers: list[Container] | None
     overhead: Quantities | None
     pod_level: Requirements | None
-    granted: dict[str, Quantities]  # by container: what it really has, which differs during a resize in place
+    granted: dict[str, _Granted]  # by container
+    pod_granted: _Granted | None
     resize_refused: bool
 
 
@@ -30,9 +33,10 @@ def pod_requests(pod: Pod) -> Resources:
     """Raises ValueError for an amount that is not a quantity."""
     spec, status = pod.spec, pod.status
     statuses = (*(status.container_statuses or ()), *(status.init_container_statuses or ()))
-    granted = {each.name: each.resources.requests or {} for each in statuses if each.resources}
+    granted = {each.name: (each.resources.requests, each.allocated_resources) for each in statuses if each.resources}
+    whole_pod = (status.resources.requests, status.allocated_resources) if spec.resources and status.resources else None
     refused = any(each.reason == "Infeasible" and each.type == "PodResizePending" for each in status.conditions or ())
-    shape = _Shape(spec.containers, spec.init_containers, spec.overhead, spec.resources, granted, refused)
+    shape = _Shape(spec.containers, spec.init_containers, spec.overhead, spec.resources, granted, whole_pod, refused)
     # Replicas are counted once. Their JSON is the quickest key to be had.
     key = msgspec.json.encode(shape)
     return _remembered(key) if len(key) <= _LONGEST_REMEMBERED else _count(shape)
@@ -60,9 +64,10 @@ def _count(shape: _Shape) -> Resources:
     _merge(total, max, starting)
     if shape.pod_level:
         stated = shape.pod_level.requests or {}
-        for name, amount in _requested(shape.pod_level).items():
+        held = _held(_requested(shape.pod_level), shape.pod_granted, shape)
+        for name in _requested(shape.pod_level):
             if name in stated or name not in total:  # a limit alone stands in only where no container asks
-                total[name] = amount
+                total[name] = held.get(name, 0)
     _merge(total, operator.add, _amounts(shape.overhead or {}))
     return _resources({name: amount for name, amount in total.items() if amount})
 
@@ -74,11 +79,14 @@ def _merge(amounts: _Amounts, combine: Callable[[int, int], int], others: _Amoun
 
 
 def _container(container: Container, shape: _Shape) -> _Amounts:
-    wanted = _requested(container.resources)
-    if container.name not in shape.granted:
+    return _held(_requested(container.resources), shape.granted.get(container.name), shape)
+
+
+def _held(wanted: _Amounts, granted: _Granted | None, shape: _Shape) -> _Amounts:
+    if granted is None:
         return wanted
-    granted = _amounts(shape.granted[container.name])
-    return granted if shape.resize_refused else _merge(wanted, max, granted)
+    applied, set_aside = (_amounts(each or {}) for each in granted)
+    return _merge(_merge(applied, max, set_aside), max, {} if shape.resize_refused else wanted)
 
 
 def _requested(requirements: Requirements | None) -> _Amounts:

@@ -66,6 +66,7 @@ class ContainerState(Wire):
 class ContainerStatus(Wire):
     name: str = ""
     state: ContainerState | None = None
+    allocated_resources: Quantities | None = None
     resources: Requirements | None = None
 
 
@@ -80,6 +81,8 @@ class PodStatus(Wire):
     conditions: list[Condition] | None = None
     container_statuses: list[ContainerStatus] | None = None
     init_container_statuses: list[ContainerStatus] | None = None
+    allocated_resources: Quantities | None = None
+    resources: Requirements | None = None
 
 
 class Pod(Object):

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from elbowroom.backend.oversubscription.outlook import Outlook, Pair, Period, capacity_of, protected_use
 from elbowroom.backend.oversubscription.policies.base import DAY, HOUR, Policy, worth_publishing
-from elbowroom.backend.readings import Sample
+from elbowroom.backend.readings import Reading, Sample
 
 HINDSIGHT = "hindsight"
 _STEP = 300.0  # every policy is judged at the same moments, against five-minute means
 _ROUNDING = 1e-9
 
 Shares = NDArray[np.float64]  # a row for each judged moment, and a column each for CPU and memory
+_Use = tuple[float | None, float | None]
 
 
 class _Row(NamedTuple):
@@ -27,16 +28,21 @@ class _Row(NamedTuple):
 
 
 class History:
-    """One node's protected use."""
+    """One node's protected use, of CPU, of memory or of both, as `resources` says."""
 
     def __init__(self, samples: Iterable[Sample]) -> None:
+        measured = [(sample.observed_at, sample.duration, *_shares(sample.machine)) for sample in samples]
+        self.resources = _judged_resources([use for _, _, use, _ in measured])
         self._rows: list[_Row] = []
         period, steps = Period(), []
-        for sample in samples:
-            if (use := protected_use(sample.machine)) is not None:
-                time, capacity = sample.observed_at, capacity_of(sample.machine)
-                mean = period.add(time, sample.duration, use, _STEP)
-                self._rows.append(_Row(time, sample.duration, use, capacity, mean is not None))
+        for time, duration, use, capacity in measured:
+            if all(share is not None or not needed for share, needed in zip(use, self.resources, strict=True)):
+                # A policy steps both resources, each by itself. What it makes of the stand-in is thrown away.
+                cpu, memory = self.resources
+                known = (use[0] or 0.0) * cpu, (use[1] or 0.0) * memory
+                capacity = capacity[0] * cpu, capacity[1] * memory
+                mean = period.add(time, duration, known, _STEP)
+                self._rows.append(_Row(time, duration, known, capacity, mean is not None))
                 if mean is not None:
                     steps.append((time, *mean[1], *capacity))
         table = np.array(steps).reshape(-1, 5)
@@ -47,7 +53,10 @@ class History:
         return bool(self._rows)
 
     def offers(self, policy: Policy) -> Shares:
-        """With the warm-up cut. The other cuts rest on pods and on settings for the node, which history lacks."""
+        """With the warm-up cut, and NaN for a resource that was not measured.
+
+        The other cuts rest on pods and on settings for the node, which history lacks.
+        """
         offers, outlook, period, length = [], None, Period(), policy.terms[0].step
         for time, duration, use, capacity, ends_step in self._rows:
             if outlook is None or not outlook.fits(policy, capacity, time):
@@ -57,7 +66,7 @@ class History:
             if ends_step:
                 (cpu, memory), trust = outlook.offers or (0.0, 0.0), outlook.trust(policy)
                 offers.append((cpu * trust, memory * trust))
-        return np.array(offers).reshape(-1, 2)
+        return np.where(self.resources, np.array(offers).reshape(-1, 2), np.nan)
 
     def next_hour_peaks(self) -> Shares:
         """NaN where the history ends, or breaks off, within the hour."""
@@ -71,6 +80,23 @@ class History:
         return peaks
 
 
+def _shares(reading: Reading) -> tuple[_Use, Pair]:
+    """Protected use, as a server counts it, and capacity."""
+    capacity = capacity_of(reading)
+    if (both := protected_use(reading)) is not None:
+        return both, capacity
+    cpu = protected_use(msgspec.structs.replace(reading, memory_used=0.0, memory_capacity=1.0))
+    memory = protected_use(msgspec.structs.replace(reading, cpu_used=0.0, cpu_capacity=1.0))
+    return (cpu[0] if cpu else None, memory[1] if memory else None), capacity
+
+
+def _judged_resources(uses: Sequence[_Use]) -> tuple[bool, bool]:
+    """Both, unless that would leave out most of the samples that have one of them."""
+    cpu, memory = (sum(use[index] is not None for use in uses) for index in (0, 1))
+    both = sum(None not in use for use in uses)
+    return (True, True) if 2 * both >= max(cpu, memory) else (cpu >= memory, cpu < memory)
+
+
 class Figures(msgspec.Struct, frozen=True):
     lent_percent: float  # of capacity
     violated_percent: float  # of steps
@@ -82,7 +108,7 @@ class Verdict(msgspec.Struct, frozen=True):
     policy: str
     nodes: int
     steps: int
-    cpu: Figures | None  # None when no node has enough history
+    cpu: Figures | None  # None when no node has enough history of that resource
     memory: Figures | None
 
 
@@ -101,10 +127,11 @@ class Backtest:
         judged = (history.times - history.times[:1] >= self._skip) & ~np.isnan(peaks[:, 0])
         if judged.any():
             for name, shares in (offers | {HINDSIGHT: np.maximum(0.0, self._watermark - peaks)}).items():
-                made = shares[judged]
+                made = np.nan_to_num(shares[judged])
                 violated = (made > 0) & (made + peaks[judged] > self._watermark + _ROUNDING)
                 changes = [_changes(column) for column in made.T.tolist()]
-                self._sums[name].append(np.array([[len(made)] * 2, made.sum(0), violated.sum(0), changes]))
+                sums = np.array([[len(made)] * 2, made.sum(0), violated.sum(0), changes])
+                self._sums[name].append(sums * history.resources)
         return offers
 
     def verdicts(self) -> list[Verdict]:
@@ -122,8 +149,14 @@ def _changes(offers: list[float]) -> int:
 def _verdict(policy: str, sums: Shares) -> Verdict:
     if not len(sums):
         return Verdict(policy, 0, 0, None, None)
-    steps, lent, violated, changes = sums.sum(0)
-    worst = np.percentile(sums[:, 2] / sums[:, 0], 90, axis=0)
-    columns = np.array([100 * lent / steps, 100 * violated / steps, 100 * worst, changes / steps * DAY / _STEP])
-    cpu, memory = (Figures(*column) for column in columns.T.tolist())
-    return Verdict(policy, len(sums), int(steps[0]), cpu, memory)
+    cpu, memory = (_figures(sums[sums[:, 0, index] > 0, :, index]) for index in (0, 1))
+    return Verdict(policy, len(sums), int(sums[:, 0].max(1).sum()), cpu, memory)
+
+
+def _figures(sums: Shares) -> Figures | None:
+    """Takes one resource's sums, for the nodes that measured it."""
+    if not len(sums):
+        return None
+    steps, lent, violated, changes = sums.sum(0).tolist()
+    worst = float(np.percentile(sums[:, 2] / sums[:, 0], 90))
+    return Figures(100 * lent / steps, 100 * violated / steps, 100 * worst, changes / steps * DAY / _STEP)

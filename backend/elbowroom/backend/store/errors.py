@@ -18,6 +18,7 @@ _WAIT = "check that MySQL is running and can be reached"
 _READ_ONLY = "it is read-only: point --database at the primary"
 _GRANT = "grant the user all privileges on this database"
 _DAMAGED = "the tables are not as elbowroom made them: restore a backup, or start on an empty database"
+_UNSUPPORTED = "this server forbids a statement that elbowroom needs: relax that rule, or use MySQL 8.0 or later"
 _BUSY = "another session is holding locks: look for a long transaction"
 _FULL = "free some disk space, or shorten the retention settings"
 
@@ -31,15 +32,20 @@ _MYSQL: dict[int, tuple[Kind, str]] = {
     1114: ("unavailable", _FULL),
     1130: ("permanent", "let the user connect from this host"),
     1142: ("permanent", _GRANT),
+    1143: ("permanent", _GRANT),
     1146: ("permanent", _DAMAGED),
     1205: ("conflict", _BUSY),
     1213: ("conflict", _BUSY),
+    1227: ("permanent", _GRANT),
+    1235: ("permanent", _UNSUPPORTED),
     1290: ("unavailable", _READ_ONLY),
     1792: ("unavailable", _READ_ONLY),
     1836: ("unavailable", _READ_ONLY),
     2006: ("disconnect", _WAIT),
     2013: ("disconnect", _WAIT),
+    3098: ("permanent", _UNSUPPORTED),
     3101: ("conflict", _BUSY),  # Group Replication's certification
+    3750: ("permanent", _UNSUPPORTED),
     4031: ("disconnect", _WAIT),
 }
 _SQLITE: dict[int, tuple[Kind, str]] = {
@@ -64,6 +70,8 @@ def diagnose(error: BaseException) -> tuple[Kind, str]:
     code, cause = error.args if len(error.args) == 2 else (0, error)
     rejected = isinstance(error, pymysql.ProgrammingError | pymysql.DataError | pymysql.IntegrityError)
     kind, remedy = _MYSQL.get(code, ("permanent", _DAMAGED) if rejected else ("unavailable", _WAIT))
+    if code == 1105 and "prohibits" in str(cause):  # Percona's strict mode; proxies use that code for outages too
+        kind, remedy = "permanent", _UNSUPPORTED
     if "SSL" in str(cause):
         remedy = "check the ssl_ parameters in --database against the server's certificate"
     return kind, f"{' '.join(str(cause).split())[:300]}; {remedy}"

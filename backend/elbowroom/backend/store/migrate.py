@@ -3,10 +3,13 @@
 MySQL commits each DDL statement by itself, so every migration must be able to start again after being cut off.
 """
 
+import contextlib
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 from sqlalchemy import Connection, NullPool, create_engine, inspect
+from sqlalchemy.exc import DBAPIError
 
 from elbowroom.backend.store.errors import StoreUnavailableError
 from elbowroom.backend.store.target import Target
@@ -20,6 +23,8 @@ VERSION_TABLE = "alembic_version"
 
 _TIMEOUT_SECONDS = 3600.0  # altering a large table takes long
 _LOCK_SECONDS = 60
+_LOCK_TABLE = "migration_lock"
+_NO_NAMED_LOCKS = (1105, 1235)  # how Percona XtraDB Cluster and other Galera servers refuse GET_LOCK
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +46,7 @@ def upgrade(target: Target) -> None:
     from alembic.config import Config
 
     engine = create_engine(target.dialect, creator=lambda: target.connect(_TIMEOUT_SECONDS), poolclass=NullPool)
-    with engine.connect() as connection:
-        _lock(connection, target)
+    with engine.connect() as connection, _locked(connection, target):
         if is_current(connection, target):
             return  # another replica was quicker
         config = Config(attributes={"connection": connection})
@@ -52,12 +56,35 @@ def upgrade(target: Target) -> None:
     log.info("migrated %s to schema %s", target.description, HEAD)
 
 
-def _lock(connection: Connection, target: Target) -> None:
-    """Held until the connection closes."""
-    if connection.dialect.name == "sqlite":
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
-        return
+@contextlib.contextmanager
+def _locked(connection: Connection, target: Target) -> Iterator[None]:
+    """Keeps other processes from migrating, at least until the block ends."""
+    with contextlib.ExitStack() as stack:
+        if connection.dialect.name == "sqlite":
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        elif not _take_named_lock(connection, target):
+            # A row's lock would end with the first DDL statement, so a second connection holds it.
+            holder = stack.enter_context(connection.engine.connect())
+            holder.exec_driver_sql(f"CREATE TABLE IF NOT EXISTS {_LOCK_TABLE} (id INT PRIMARY KEY)")
+            holder.exec_driver_sql(
+                f"SET innodb_lock_wait_timeout = {_LOCK_SECONDS}, wait_timeout = {_TIMEOUT_SECONDS:.0f}"
+            )
+            holder.exec_driver_sql(f"INSERT INTO {_LOCK_TABLE} VALUES (1) ON DUPLICATE KEY UPDATE id = 1")
+            holder.commit()
+            holder.exec_driver_sql(f"SELECT id FROM {_LOCK_TABLE} WHERE id = 1 FOR UPDATE")
+        yield
+
+
+def _take_named_lock(connection: Connection, target: Target) -> bool:
+    """It is held until the connection closes. False if the server has no such locks."""
     # A lock's name is server-wide and at most 64 characters long.
     query = f"SELECT GET_LOCK(CONCAT('elbowroom.', HEX(CRC32(DATABASE()))), {_LOCK_SECONDS})"
-    if not connection.exec_driver_sql(query).scalar():
+    try:
+        taken = connection.exec_driver_sql(query).scalar()
+    except DBAPIError as error:
+        if error.orig and error.orig.args[0] in _NO_NAMED_LOCKS:
+            return False
+        raise
+    if not taken:
         raise StoreUnavailableError(f"another process is still migrating {target.description}; wait for it to finish")
+    return True

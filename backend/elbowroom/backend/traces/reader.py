@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from elbowroom.backend.readings import SIGNALS, Reading, Sample, completed
 from elbowroom.backend.traces.rows import SOURCE, TRAFFIC_SOURCES, Rows, Who, read_rows
 from elbowroom.backend.traces.table import TraceError
+from elbowroom.backend.traces.text import DEFAULT_OPTIONS, ReadOptions
 from elbowroom.v1.limits import MAX_NAME_LENGTH
 
 _LONE_DURATION = 5.0  # for a node with a single row: the agent's default interval
@@ -66,12 +67,17 @@ class Traces:
     notes: list[str]  # what the user should know of how the files were read
 
 
-def read_traces(paths: Sequence[Path], on_bytes: Callable[[int], None] = lambda count: None) -> Traces:
+def read_traces(
+    paths: Sequence[Path], on_bytes: Callable[[int], None] = lambda count: None, options: ReadOptions = DEFAULT_OPTIONS
+) -> Traces:
     """Raises TraceError, which names the file, the line and the cause."""
     notes: list[str] = []
     parts: dict[Who, list[_Part]] = {}
     for path in paths:
-        rows = read_rows(path, on_bytes)
+        rows = read_rows(path, on_bytes, options)
+        foreign = next((who.name for who in rows.whos if not who.name.isascii()), None)
+        if foreign and not options.encoding and not rows.encoding.startswith("utf"):
+            notes.append(f"{path}: read as {rows.encoding}, which gives the name {foreign}; if wrong, pass --encoding")
         if rows.ignored:
             notes.append(f"{path}: passed over the unknown columns {', '.join(name[:64] for name in rows.ignored)}")
         order = np.argsort(rows.who, kind="stable")

@@ -13,6 +13,7 @@ from elbowroom.backend.readings import SIGNALS
 from elbowroom.backend.sources import Origin
 from elbowroom.backend.traces.numbers import ABSENT, AmbiguousError, Numbers
 from elbowroom.backend.traces.table import Table, TraceError, column_key
+from elbowroom.backend.traces.text import DEFAULT_OPTIONS, MAX_NODES, ReadOptions, past_the_limit
 from elbowroom.backend.traces.times import Times
 from elbowroom.backend.units import TrafficSource
 from elbowroom.v1.identity import is_node_name
@@ -42,10 +43,11 @@ class Rows(NamedTuple):
     time_us: NDArray[np.int64]
     columns: dict[str, NDArray[np.float64]]  # NaN where a cell is empty
     ignored: list[str]  # headings that are not in the vocabulary
+    encoding: str = "utf-8"
 
 
-def read_rows(path: Path, on_bytes: Callable[[int], None]) -> Rows:
-    table = Table(path, on_bytes)
+def read_rows(path: Path, on_bytes: Callable[[int], None], options: ReadOptions = DEFAULT_OPTIONS) -> Rows:
+    table = Table(path, on_bytes, options)
     rows = table.rows()
     header_line, header = next(rows)
     places = _places(path, header_line, header)
@@ -78,6 +80,8 @@ def read_rows(path: Path, on_bytes: Callable[[int], None]) -> Rows:
         spelling = tuple([cells[place] for place in identity])
         if spelling not in spellings:
             spellings[spelling] = whos.setdefault(_who(path, line, *spelling), len(whos))
+            if len(spellings) > MAX_NODES and not options.no_limits:
+                raise past_the_limit(path, f"{MAX_NODES:,} nodes")
         who.append(spellings[spelling])
         lines.append(line)
     if not lines:
@@ -89,7 +93,7 @@ def read_rows(path: Path, on_bytes: Callable[[int], None]) -> Rows:
         raise TraceError(path, error.line, str(error)) from None
     ignored = [heading for heading in header if heading and column_key(heading) not in _NAMES]
     arrays = {name: np.frombuffer(column) for name, column in columns.items()}
-    result = Rows(path, list(whos), np.array(who), np.array(lines), time_us, arrays, ignored)
+    result = Rows(path, list(whos), np.array(who), np.array(lines), time_us, arrays, ignored, table.encoding)
     _check_ranges(result)
     return result
 

@@ -1,41 +1,22 @@
-"""A trace file as rows of cells: whatever its compression, encoding, line ends and separator, and below any title."""
+"""A trace file as rows of cells: whatever its line ends and separator, and below any title."""
 
-import codecs
 import csv
-import gzip
 import io
 import itertools
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO, cast
 
+from elbowroom.backend.traces.text import DEFAULT_OPTIONS, ReadOptions, TraceError, read_text
 from elbowroom.v1.errors import ElbowroomError
+
+__all__ = ["Table", "TraceError", "column_key"]
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 100  # lines
 _LONGEST_LINE = 65536
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a workbook or a zip archive",
-    b"\xd0\xcf\x11\xe0": "a workbook",
-    b"PAR1": "a Parquet file",
-    b"\xfd7zXZ": "packed with xz",
-    b"\x28\xb5\x2f\xfd": "packed with zstd",
-}
 _COMMENT = re.compile(r"#(?!#+$|[A-Z/0]+[!?A]$)")  # but not a spreadsheet's #N/A, #DIV/0! or ####
 _NOT_IN_A_NAME = re.compile(r"[\W_]+")
-
-
-class TraceError(ElbowroomError):
-    def __init__(self, path: Path, line: int | None, cause: str) -> None:
-        super().__init__(f"{path}{f', line {line}' if line else ''}: {cause}")
 
 
 def column_key(heading: str) -> str:
@@ -46,20 +27,17 @@ def column_key(heading: str) -> str:
 class Table:
     """`rows` gives the header first, and then every row that holds anything, each with its line number."""
 
-    def __init__(self, path: Path, on_bytes: Callable[[int], None]) -> None:
+    def __init__(self, path: Path, on_bytes: Callable[[int], None], options: ReadOptions = DEFAULT_OPTIONS) -> None:
         self.path = path
+        self.encoding = ""
+        self._options = options
         self.separator = ","
         self._on_bytes = on_bytes
         self._line = 0
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         try:
-            with self.path.open("rb") as file:
-                yield from self._rows(self._lines(file))
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise TraceError(self.path, self._line + 1, "the gzip data is cut off or damaged; copy it again") from error
-        except UnicodeError as error:
-            raise TraceError(self.path, self._line + 1, "the text is damaged; save it again as UTF-8") from error
+            yield from self._rows(self._lines())
         except csv.Error as error:
             raise TraceError(self.path, self._line, f"{error}; look for a stray quote") from error
         except OSError as error:
@@ -71,7 +49,12 @@ class Table:
         keys = [column_key(cell) for cell in header]
         marker = keys.index("time")
         began = self._line + 1
+        previous = None
         for cells in csv.reader(lines, delimiter=self.separator, skipinitialspace=self.separator != "\t"):
+            if cells == previous:  # repeats are dropped later too, but these need no memory until then
+                began = self._line + 1
+                continue
+            previous = cells
             if began != self._line and len(cells) != len(header):  # a column of notes may hold line breaks
                 raise TraceError(self.path, began, "a quote opens here and does not close; remove it")
             cells = [cell.strip() for cell in cells]
@@ -98,41 +81,22 @@ class Table:
         if nearest:
             raise TraceError(self.path, nearest[0], f"the header has no column named {nearest[1]}; add or rename one")
         cause = "no header names the columns time and node" if self._line else "the file is empty"
+        if self._line and self.encoding != "utf-8":
+            cause += f" (read as {self.encoding}; if wrong, pass --encoding)"
         raise TraceError(self.path, 1, f"{cause}; a trace is CSV that starts like time,node,cpu_capacity,cpu_used")
 
-    def _lines(self, file: io.BufferedReader) -> Iterator[str]:
-        packed = file.peek(2)[:2] == b"\x1f\x8b"
-        stream = gzip.GzipFile(fileobj=file) if packed else file
-        encoding = self._encoding(stream.peek(4)[:8])
-        text = io.TextIOWrapper(cast(BinaryIO, stream), encoding, "surrogateescape")
-        told = 0
+    def _lines(self) -> Iterator[str]:
+        content, self.encoding = read_text(self.path, self._options)
+        stream, stored, told = io.BytesIO(content), self.path.stat().st_size, 0
+        text = io.TextIOWrapper(stream, self.encoding)
         while line := text.readline(_LONGEST_LINE):
             self._line += 1
             if len(line) == _LONGEST_LINE:
                 raise TraceError(self.path, self._line, "the line is too long for a row; check that this is a CSV file")
-            if self._line % 4096 == 0 and file.seekable():
-                self._on_bytes(file.tell() - told)
-                told = file.tell()
-            if not line.isascii():
-                line = _mended(line)
+            if self._line % 4096 == 0:
+                done = stored * stream.tell() // len(content)
+                self._on_bytes(done - told)
+                told = done
+            if not line.isascii():  # files that were joined end to end each bring a byte-order mark
+                line = line.replace("\ufeff", "").replace("\u200b", "")
             yield line.removesuffix("\x1a")  # DOS's end of file
-
-    def _encoding(self, start: bytes) -> str:
-        for magic, what in _OTHER_FORMATS.items():
-            if start.startswith(magic):
-                raise TraceError(self.path, None, f"this is {what}; save it as CSV, plain or gzipped")
-        for mark, encoding in _BYTE_ORDER_MARKS:
-            if start.startswith(mark):
-                return encoding
-        if b"\0" in start[:2]:
-            return "utf-16-be" if start[0] == 0 else "utf-16-le"
-        return "utf-8"
-
-
-def _mended(line: str) -> str:
-    """What is not UTF-8 is taken for Windows' Western encoding, in which Excel saves a plain CSV file."""
-    try:
-        line.encode()
-    except UnicodeEncodeError:
-        line = line.encode(errors="surrogateescape").decode("cp1252", "replace")
-    return line.replace("\ufeff", "").replace("\u200b", "")
