@@ -13,6 +13,9 @@ listenAddress: 0.0.0.0   # "::" where pods have IPv6 addresses first
 # An existing PriorityClass. Empty: the chart makes one that goes to the front of the queue and preempts nothing.
 priorityClassName: ""
 
+commonLabels: {}       # on every object and pod
+commonAnnotations: {}
+
 # Each is off, dry-run or on. Only "on" gives the backend the right to do it.
 controller:
   publish: "off"  # offers become extended resources on opted-in nodes
@@ -22,10 +25,19 @@ controller:
 # The backend's settings file (docs/settings.md), apart from the three switches above.
 settings: {}
 
+# Besides what is listed for each, these take podLabels, priorityClassName, seLinuxOptions, extraEnv, extraEnvFrom,
+# extraVolumes and extraVolumeMounts: agent, backend, ingest, maintenance, mysql and scheduler.
+
 agent:
+  enabled: true  # false: only the nodes of the pools get an agent
+  # Nodes that need other values: [{name: metal, nodeSelector: {pool: metal}, resctrl: true}]. A pool takes any of
+  # the keys below but "capability", and inherits the rest. A node belongs to the first pool that selects it.
+  pools: []
   # SYS_ADMIN for kernels that refuse PERFMON: Debian's and Ubuntu's at their default perf_event_paranoid, and
   # any before 5.8. "none" does without hardware counters.
   capability: PERFMON
+  # capabilities: [PERFMON, SYS_ADMIN]  # a list, in place of the above. CRI-O's seccomp profile wants both of these
+  seLinuxOptions: {}               # {type: spc_t} where SELinux is enforcing, or the spool cannot be written
   podCounters: false
   resctrl: false                   # mount /sys/fs/resctrl, which every node must then have
   stateDir: /var/lib/elbowroom     # on the node, so that the spool outlives the pod
@@ -42,6 +54,8 @@ agent:
 backend:
   replicas: 1           # more than one also makes a PodDisruptionBudget
   agentTokenSecret: ""  # a Secret whose key "token" admits agents outside the cluster, such as on hypervisors
+  service:
+    type: ClusterIP     # also: labels, annotations, loadBalancerClass, loadBalancerSourceRanges
   extraArgs: []
   extraVolumes: []
   extraVolumeMounts: []
@@ -52,6 +66,12 @@ backend:
   tolerations: []
   affinity: {}
   podAnnotations: {}
+
+# With one ingest replica or more, agents report to those, the backend's pods are the cores, and one more pod does the
+# maintenance. Both take the backend's keys, and inherit its values apart from "replicas" and "service".
+ingest:
+  replicas: 0
+maintenance: {}
 
 database:
   type: bundled  # bundled (one MySQL pod), external (your MySQL) or sqlite (a trial)
@@ -85,6 +105,11 @@ secrets:
   # false where the chart is rendered without a cluster (helm template, Argo CD), which would make new secrets at
   # every render. deploy/make-secrets then makes them once.
   generate: true
+  existing:        # Secrets of your own, each in place of the chart's
+    tls: ""        # ca.crt, tls.crt and tls.key, for the name SERVICE.NAMESPACE.svc
+    readToken: ""  # token
+    mysql: ""      # password, for the bundled MySQL
+    linkToken: ""  # token, between ingest and the cores
 
 tls:
   http: false  # gRPC always has TLS. true adds it to the dashboard, /metrics and the schedulers' routes
@@ -101,7 +126,7 @@ scheduler:
   filter: false  # also call the extender's filter
   image:
     repository: registry.k8s.io/kube-scheduler
-    tag: ""  # empty: the cluster's version
+    tag: ""  # empty: the cluster's version, which "helm template" must be told with --kube-version
     digest: ""
     pullPolicy: IfNotPresent
   resources:
@@ -118,12 +143,14 @@ networkPolicy:
   httpFrom: []  # Prometheus, and the cluster's own scheduler
 
 monitoring:
-  serviceMonitor: {enabled: false, interval: 30s, labels: {}}
-  prometheusRule: {enabled: false, labels: {}}
-  grafanaDashboard: {enabled: false, labels: {grafana_dashboard: "1"}}
+  serviceMonitor: {enabled: false, interval: 30s, labels: {}, relabelings: [], metricRelabelings: []}
+  prometheusRule: {enabled: false, labels: {}, disabled: []}  # disabled: the names of alerts to leave out
+  grafanaDashboard: {enabled: false, labels: {grafana_dashboard: "1"}, annotations: {}}
 
 cleanup:
   enabled: true  # helm uninstall removes the offers, taints and annotations that were written to nodes
+  # It is placed as the backend is. It takes nodeSelector, tolerations, affinity, podLabels, podAnnotations,
+  # priorityClassName and seLinuxOptions.
   resources:
     requests: {cpu: 10m, memory: 128Mi}
     limits: {memory: 512Mi}

@@ -6,10 +6,10 @@ kind: PriorityClass
 metadata:
   name: elbowroom
   labels:
-    app.kubernetes.io/name: elbowroom
-    app.kubernetes.io/instance: "elbowroom"
     app.kubernetes.io/component: priority
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: elbowroom
+    app.kubernetes.io/name: elbowroom
+    app.kubernetes.io/version: 0.1.0
 value: 1000000
 preemptionPolicy: Never
 description: Keeps elbowroom running on a node under pressure. It never displaces another pod.
@@ -22,10 +22,10 @@ metadata:
   name: elbowroom-agent
   namespace: "elbowroom"
   labels:
-    app.kubernetes.io/name: elbowroom
-    app.kubernetes.io/instance: "elbowroom"
     app.kubernetes.io/component: agent
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: elbowroom
+    app.kubernetes.io/name: elbowroom
+    app.kubernetes.io/version: 0.1.0
 automountServiceAccountToken: false
 ---
 # Source: elbowroom/templates/backend/rbac.yaml
@@ -35,10 +35,10 @@ metadata:
   name: elbowroom-backend
   namespace: "elbowroom"
   labels:
-    app.kubernetes.io/name: elbowroom
-    app.kubernetes.io/instance: "elbowroom"
     app.kubernetes.io/component: backend
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: elbowroom
+    app.kubernetes.io/name: elbowroom
+    app.kubernetes.io/version: 0.1.0
 ---
 # Source: elbowroom/templates/backend/settings.yaml
 apiVersion: v1
@@ -47,10 +47,10 @@ metadata:
   name: elbowroom-backend
   namespace: "elbowroom"
   labels:
-    app.kubernetes.io/name: elbowroom
-    app.kubernetes.io/instance: "elbowroom"
     app.kubernetes.io/component: backend
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: elbowroom
+    app.kubernetes.io/name: elbowroom
+    app.kubernetes.io/version: 0.1.0
 data:
   settings.yaml: |
     controller:
@@ -65,10 +65,10 @@ metadata:
   name: elbowroom-mysql
   namespace: "elbowroom"
   labels:
-    app.kubernetes.io/name: elbowroom
-    app.kubernetes.io/instance: "elbowroom"
     app.kubernetes.io/component: mysql
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: elbowroom
+    app.kubernetes.io/name: elbowroom
+    app.kubernetes.io/version: 0.1.0
 data:
   my.cnf: |
     [mysqld]
@@ -89,7 +89,6 @@ data:
     set -eu
     mysqld="mysqld --defaults-file=/etc/elbowroom/mysql/my.cnf"
     data=/var/lib/mysql/data
-
     if [ ! -d $data ]; then
       # Made aside and moved, so that a start that is cut short leaves no half-made database. root has no password, and
       # can connect only through the socket in this container.
@@ -97,7 +96,6 @@ data:
       $mysqld --initialize-insecure --datadir=$data.new
       mv $data.new $data
     fi
-
     password=$(sed "s/['\\\\]/&&/g" /etc/elbowroom/database/password)
     umask 077
     cat > /run/mysqld/init.sql <<SQL
@@ -114,10 +112,10 @@ kind: ClusterRole
 metadata:
   name: elbowroom-backend
   labels:
-    app.kubernetes.io/name: elbowroom
-    app.kubernetes.io/instance: "elbowroom"
     app.kubernetes.io/component: backend
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: elbowroom
+    app.kubernetes.io/name: elbowroom
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [""]
     resources: [nodes, pods]
@@ -139,10 +137,10 @@ kind: ClusterRoleBinding
 metadata:
   name: elbowroom-backend
   labels:
-    app.kubernetes.io/name: elbowroom
-    app.kubernetes.io/instance: "elbowroom"
     app.kubernetes.io/component: backend
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: elbowroom
+    app.kubernetes.io/name: elbowroom
+    app.kubernetes.io/version: 0.1.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -159,10 +157,10 @@ metadata:
   name: elbowroom-backend
   namespace: "elbowroom"
   labels:
-    app.kubernetes.io/name: elbowroom
-    app.kubernetes.io/instance: "elbowroom"
     app.kubernetes.io/component: backend
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: elbowroom
+    app.kubernetes.io/name: elbowroom
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -179,10 +177,10 @@ metadata:
   name: elbowroom-backend
   namespace: "elbowroom"
   labels:
-    app.kubernetes.io/name: elbowroom
-    app.kubernetes.io/instance: "elbowroom"
     app.kubernetes.io/component: backend
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: elbowroom
+    app.kubernetes.io/name: elbowroom
+    app.kubernetes.io/version: 0.1.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -199,11 +197,12 @@ metadata:
   name: elbowroom
   namespace: "elbowroom"
   labels:
-    app.kubernetes.io/name: elbowroom
-    app.kubernetes.io/instance: "elbowroom"
     app.kubernetes.io/component: backend
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: elbowroom
+    app.kubernetes.io/name: elbowroom
+    app.kubernetes.io/version: 0.1.0
 spec:
+  type: "ClusterIP"
   selector:
     app.kubernetes.io/name: elbowroom
     app.kubernetes.io/instance: "elbowroom"
@@ -219,10 +218,10 @@ metadata:
   name: elbowroom-mysql
   namespace: "elbowroom"
   labels:
-    app.kubernetes.io/name: elbowroom
-    app.kubernetes.io/instance: "elbowroom"
     app.kubernetes.io/component: mysql
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: elbowroom
+    app.kubernetes.io/name: elbowroom
+    app.kubernetes.io/version: 0.1.0
 spec:
   selector:
     app.kubernetes.io/name: elbowroom
@@ -238,10 +237,10 @@ metadata:
   name: elbowroom-agent
   namespace: "elbowroom"
   labels:
-    app.kubernetes.io/name: elbowroom
-    app.kubernetes.io/instance: "elbowroom"
     app.kubernetes.io/component: agent
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: elbowroom
+    app.kubernetes.io/name: elbowroom
+    app.kubernetes.io/version: 0.1.0
 spec:
   selector:
     matchLabels:
@@ -253,16 +252,16 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: elbowroom
-        app.kubernetes.io/instance: "elbowroom"
         app.kubernetes.io/component: agent
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/instance: elbowroom
+        app.kubernetes.io/name: elbowroom
+        app.kubernetes.io/version: 0.1.0
     spec:
       serviceAccountName: elbowroom-agent
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 10
-      priorityClassName: elbowroom
       enableServiceLinks: false  # they would be variables named ELBOWROOM_*, which are options
+      priorityClassName: "elbowroom"
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:
@@ -280,14 +279,17 @@ spec:
             - --backend=elbowroom.elbowroom.svc:9740
             - --ca-file=/etc/elbowroom/ca.crt
             - --token-file=/etc/elbowroom/token
-            - --state-dir=/var/lib/elbowroom
             - --health=0.0.0.0:9742
             - --log-level=info
-          env:  # variables, so that "kubectl exec ... -- elbowroom doctor" has them too
-            - {name: ELBOWROOM_POD_COUNTERS, value: "false"}
+          env:
+            - name: ELBOWROOM_STATE_DIR
+              value: /var/lib/elbowroom
+            - name: ELBOWROOM_POD_COUNTERS
+              value: "false"
             - name: ELBOWROOM_NODE_NAME
               valueFrom:
-                fieldRef: {fieldPath: spec.nodeName}
+                fieldRef:
+                  fieldPath: spec.nodeName
           ports:
             - {name: health, containerPort: 9742}
           # Healthy while it samples, whether or not a backend listens.
@@ -314,7 +316,7 @@ spec:
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
-              add: [PERFMON]
+              add: ["PERFMON"]
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: credentials, mountPath: /etc/elbowroom, readOnly: true}
@@ -327,7 +329,7 @@ spec:
             sources:
               - serviceAccountToken: {path: token, audience: elbowroom, expirationSeconds: 3600}
               - secret:
-                  name: elbowroom-tls
+                  name: "elbowroom-tls"
                   items: [{key: ca.crt, path: ca.crt}]
         - name: state
           hostPath: {path: "/var/lib/elbowroom", type: DirectoryOrCreate}
@@ -343,10 +345,10 @@ metadata:
   name: elbowroom-backend
   namespace: "elbowroom"
   labels:
-    app.kubernetes.io/name: elbowroom
-    app.kubernetes.io/instance: "elbowroom"
     app.kubernetes.io/component: backend
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: elbowroom
+    app.kubernetes.io/name: elbowroom
+    app.kubernetes.io/version: 0.1.0
 spec:
   replicas: 1
   strategy:
@@ -360,17 +362,16 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: elbowroom
-        app.kubernetes.io/instance: "elbowroom"
         app.kubernetes.io/component: backend
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/instance: elbowroom
+        app.kubernetes.io/name: elbowroom
+        app.kubernetes.io/version: 0.1.0
       annotations:
-        # New settings roll the pods, so that a mistake in them fails the upgrade and not some later restart.
-        checksum/settings: "bd1dea14055adc363ee298979d779ebe3d2d770811b85e13b73aa464a5b49ce4"
+        checksum/settings: bd1dea14055adc363ee298979d779ebe3d2d770811b85e13b73aa464a5b49ce4
     spec:
       serviceAccountName: elbowroom-backend
-      priorityClassName: elbowroom
       enableServiceLinks: false  # they would be variables named ELBOWROOM_*, which are options
+      priorityClassName: "elbowroom"
       nodeSelector:
         kubernetes.io/os: linux
       topologySpreadConstraints:
@@ -395,23 +396,27 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - backend
-            - --grpc=0.0.0.0:9740
             - --http=0.0.0.0:9741
             - --config=/etc/elbowroom/settings/settings.yaml
             - --log-level=info
-            - --in-cluster
-            - --lease=elbowroom/elbowroom-backend
             - --database=mysql://elbowroom@elbowroom-mysql.elbowroom.svc:3306/elbowroom
             - --database-password-file=/etc/elbowroom/database/password
+            - --in-cluster
+            - --grpc=0.0.0.0:9740
             - --grpc-tls-cert=/etc/elbowroom/tls/tls.crt
             - --grpc-tls-key=/etc/elbowroom/tls/tls.key
+            - --lease=elbowroom/elbowroom-backend
             - --read-token-file=/etc/elbowroom/read-token/token
             - --agent-service-account=elbowroom/elbowroom-agent
           env:
-            # For "kubectl exec ... -- elbowroom nodes" and the other commands that ask this backend.
-            - {name: ELBOWROOM_BACKEND, value: "localhost:9740"}
-            - {name: ELBOWROOM_CA_FILE, value: /etc/elbowroom/tls/ca.crt}
-            - {name: ELBOWROOM_TOKEN_FILE, value: /etc/elbowroom/read-token/token}
+            - name: ELBOWROOM_BACKEND
+              value: localhost:9740
+            - name: ELBOWROOM_SERVER_NAME
+              value: elbowroom.elbowroom.svc
+            - name: ELBOWROOM_CA_FILE
+              value: /etc/elbowroom/tls/ca.crt
+            - name: ELBOWROOM_TOKEN_FILE
+              value: /etc/elbowroom/read-token/token
           ports:
             - {name: grpc, containerPort: 9740}
             - {name: http, containerPort: 9741}
@@ -441,19 +446,19 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: settings, mountPath: /etc/elbowroom/settings, readOnly: true}
-            - {name: tls, mountPath: /etc/elbowroom/tls, readOnly: true}
-            - {name: read-token, mountPath: /etc/elbowroom/read-token, readOnly: true}
             - {name: database, mountPath: /etc/elbowroom/database, readOnly: true}
+            - {name: read-token, mountPath: /etc/elbowroom/read-token, readOnly: true}
+            - {name: tls, mountPath: /etc/elbowroom/tls, readOnly: true}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - name: settings
           configMap: {name: elbowroom-backend}
-        - name: tls
-          secret: {secretName: elbowroom-tls}
-        - name: read-token
-          secret: {secretName: elbowroom-read-token}
         - name: database
           secret: {secretName: "elbowroom-mysql"}
+        - name: read-token
+          secret: {secretName: "elbowroom-read-token"}
+        - name: tls
+          secret: {secretName: "elbowroom-tls"}
         - name: tmp
           emptyDir: {}
 ---
@@ -464,10 +469,10 @@ metadata:
   name: elbowroom-mysql
   namespace: "elbowroom"
   labels:
-    app.kubernetes.io/name: elbowroom
-    app.kubernetes.io/instance: "elbowroom"
     app.kubernetes.io/component: mysql
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: elbowroom
+    app.kubernetes.io/name: elbowroom
+    app.kubernetes.io/version: 0.1.0
 spec:
   serviceName: elbowroom-mysql
   replicas: 1
@@ -478,18 +483,17 @@ spec:
       app.kubernetes.io/component: mysql
   template:
     metadata:
-      # Without the version, so that an upgrade of the chart need not restart it.
       labels:
-        app.kubernetes.io/name: elbowroom
-        app.kubernetes.io/instance: "elbowroom"
         app.kubernetes.io/component: mysql
+        app.kubernetes.io/instance: elbowroom
+        app.kubernetes.io/name: elbowroom
       annotations:
-        checksum/config: "bcd73a4c57259d622d46179d915e4eb0e08e6808ecb9f08d4df1c60a7ee564e7"
+        checksum/config: bcd73a4c57259d622d46179d915e4eb0e08e6808ecb9f08d4df1c60a7ee564e7
     spec:
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 120
-      priorityClassName: elbowroom
       enableServiceLinks: false  # they would be variables named ELBOWROOM_*, which are options
+      priorityClassName: "elbowroom"
       nodeSelector:
         kubernetes.io/os: linux
       securityContext:
@@ -529,7 +533,7 @@ spec:
         - name: config
           configMap: {name: elbowroom-mysql}
         - name: password
-          secret: {secretName: elbowroom-mysql}
+          secret: {secretName: "elbowroom-mysql"}
         - name: run
           emptyDir: {medium: Memory}
         - name: tmp

@@ -12,11 +12,11 @@
 {{- list (include "elbowroom.host" .) (printf "%s.cluster.local" (include "elbowroom.host" .)) "localhost" | toJson -}}
 {{- end }}
 
-{{/* This and the next two take (list $ COMPONENT). */}}
+{{/* This and the next take (list $ COMPONENT). */}}
 {{- define "elbowroom.selector" -}}
 app.kubernetes.io/name: elbowroom
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
-app.kubernetes.io/component: {{ last . }}
+app.kubernetes.io/component: {{ index . 1 }}
 {{- end }}
 
 {{- define "elbowroom.labels" -}}
@@ -24,11 +24,23 @@ app.kubernetes.io/component: {{ last . }}
 app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
 {{- end }}
 
+{{/* Takes (list $ COMPONENT), and optionally a dict of any of name, labels, annotations and clusterWide. */}}
 {{- define "elbowroom.metadata" -}}
-name: {{ include "elbowroom.name" (first .) }}-{{ last . }}
-namespace: {{ (first .).Release.Namespace | quote }}
-labels:
-  {{- include "elbowroom.labels" . | nindent 2 }}
+{{- $root := first . }}
+{{- $more := index (append . dict) 2 -}}
+name: {{ $more.name | default (printf "%s-%s" (include "elbowroom.name" $root) (index . 1)) }}
+{{- if not $more.clusterWide }}
+namespace: {{ $root.Release.Namespace | quote }}
+{{- end }}
+labels: {{- merge (include "elbowroom.labels" . | fromYaml) ($more.labels | default dict) ($root.Values.commonLabels | default dict) | toYaml | nindent 2 }}
+{{- with merge (dict) ($more.annotations | default dict) ($root.Values.commonAnnotations | default dict) }}
+annotations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* A Secret's name: the user's, or the chart's own. Takes (list $ KEY), with a key of secrets.existing. */}}
+{{- define "elbowroom.secret" -}}
+{{- get ((first .).Values.secrets.existing | default dict) (last .) | default (printf "%s-%s" (include "elbowroom.name" (first .)) (kebabcase (last .))) }}
 {{- end }}
 
 {{/* Takes (list IMAGE DEFAULT_TAG). */}}
@@ -36,49 +48,6 @@ labels:
 {{- $image := first . -}}
 image: "{{ $image.repository }}{{ with $image.digest }}@{{ . }}{{ else }}:{{ $image.tag | default (last .) }}{{ end }}"
 imagePullPolicy: {{ $image.pullPolicy }}
-{{- end }}
-
-{{/* What the pods of the lasting workloads share. Takes (list $ COMPONENT). */}}
-{{- define "elbowroom.placement" -}}
-{{- $root := first . -}}
-priorityClassName: {{ $root.Values.priorityClassName | default (include "elbowroom.name" $root) }}
-enableServiceLinks: false  # they would be variables named ELBOWROOM_*, which are options
-{{- with $root.Values.imagePullSecrets }}
-imagePullSecrets: {{- toYaml . | nindent 2 }}
-{{- end }}
-{{- range $key, $value := pick (get $root.Values (last .)) "nodeSelector" "tolerations" "affinity" }}
-{{- with $value }}
-{{ $key }}: {{- toYaml . | nindent 2 }}
-{{- end }}
-{{- end }}
-{{- end }}
-
-{{/* Replicas on different nodes where that is possible. Takes (list $ COMPONENT). */}}
-{{- define "elbowroom.spread" -}}
-topologySpreadConstraints:
-  - maxSkew: 1
-    topologyKey: kubernetes.io/hostname
-    whenUnsatisfiable: ScheduleAnyway
-    labelSelector:
-      matchLabels: {{- include "elbowroom.selector" . | nindent 8 }}
-{{- end }}
-
-{{/* A pod that meets the "restricted" Pod Security Standard. Takes its user id. */}}
-{{- define "elbowroom.nonRoot" -}}
-securityContext:
-  runAsNonRoot: true
-  runAsUser: {{ . }}
-  runAsGroup: {{ . }}
-  fsGroup: {{ . }}
-  fsGroupChangePolicy: OnRootMismatch
-  seccompProfile: {type: RuntimeDefault}
-{{- end }}
-
-{{- define "elbowroom.confined" -}}
-securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
 {{- end }}
 
 {{/* Takes (list $ PORT). */}}
@@ -129,21 +98,6 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {{- include "elbowroom.metadata" . | nindent 2 }}
 {{ include "elbowroom.grant" (concat . (list "Role" $name)) }}
-{{- end }}
-
-{{/* Takes (list $ COMPONENT). */}}
-{{- define "elbowroom.disruptionBudget" -}}
-{{- if gt (int (get (first .).Values (last .)).replicas) 1 }}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata: {{- include "elbowroom.metadata" . | nindent 2 }}
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow  # a broken replica must not hold up a drain
-  selector:
-    matchLabels: {{- include "elbowroom.selector" . | nindent 6 }}
-{{- end }}
 {{- end }}
 
 {{- define "elbowroom.claim" -}}

@@ -18,3 +18,17 @@
     {{- fail (printf "settings.controller.%s would not come with its rights: set controller.%s" $action $action) }}
   {{- end }}
 {{- end }}
+{{- if and (eq .Values.database.type "sqlite") (include "elbowroom.split" .) }}
+  {{- fail "ingest pods cannot share SQLite: set ingest.replicas=0, or database.type to bundled or external" }}
+{{- end }}
+{{- $existing := .Values.secrets.existing | default dict }}
+{{- if and $existing.tls .Values.tls.certManager.enabled }}
+  {{- fail "secrets.existing.tls and tls.certManager.enabled exclude each other: unset one" }}
+{{- end }}
+{{- range $key, $name := $existing }}
+  {{- $kept := and $name (lookup "v1" "Secret" $.Release.Namespace $name) | default dict }}
+  {{- $annotations := dig "metadata" "annotations" dict $kept }}
+  {{- if and (eq (get $annotations "meta.helm.sh/release-name") $.Release.Name) (ne (get $annotations "helm.sh/resource-policy") "keep") }}
+    {{- fail (printf "secrets.existing.%s names %s, which this release made and Helm would now delete: annotate it with helm.sh/resource-policy=keep" $key $name) }}
+  {{- end }}
+{{- end }}

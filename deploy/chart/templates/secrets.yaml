@@ -2,11 +2,11 @@
 {{- if .Values.secrets.generate }}
 {{- $name := include "elbowroom.name" . }}
 
-{{- $passwords := dict "read-token" "token" }}
-{{- if eq .Values.database.type "bundled" }}
-  {{- $_ := set $passwords "mysql" "password" }}
-{{- end }}
-{{- range $secret, $key := $passwords }}
+{{- $existing := .Values.secrets.existing | default dict }}
+{{- range $value, $needed := dict "readToken" true "mysql" (eq .Values.database.type "bundled") "linkToken" (include "elbowroom.split" .) }}
+{{- if and $needed (not (get $existing $value)) }}
+{{- $secret := kebabcase $value }}
+{{- $key := ternary "password" "token" (eq $value "mysql") }}
 {{- $kept := lookup "v1" "Secret" $.Release.Namespace (printf "%s-%s" $name $secret) }}
 ---
 apiVersion: v1
@@ -15,8 +15,9 @@ metadata: {{- include "elbowroom.metadata" (list $ $secret) | nindent 2 }}
 data:
   {{ $key }}: {{ dig "data" $key "" $kept | default (randAlphaNum 48 | b64enc) | quote }}
 {{- end }}
+{{- end }}
 
-{{- if not .Values.tls.certManager.enabled }}
+{{- if not (or .Values.tls.certManager.enabled $existing.tls) }}
 {{- $kept := lookup "v1" "Secret" .Release.Namespace (printf "%s-tls" $name) }}
 ---
 apiVersion: v1

@@ -7,10 +7,10 @@ metadata:
   name: elbowroom-cleanup
   namespace: "elbowroom"
   labels:
-    app.kubernetes.io/name: elbowroom
-    app.kubernetes.io/instance: "elbowroom"
     app.kubernetes.io/component: cleanup
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: elbowroom
+    app.kubernetes.io/name: elbowroom
+    app.kubernetes.io/version: 0.1.0
 ---
 # Source: elbowroom/templates/cleanup/job.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -18,10 +18,10 @@ kind: ClusterRole
 metadata:
   name: elbowroom-cleanup
   labels:
-    app.kubernetes.io/name: elbowroom
-    app.kubernetes.io/instance: "elbowroom"
     app.kubernetes.io/component: cleanup
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: elbowroom
+    app.kubernetes.io/name: elbowroom
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -32,6 +32,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
+  - apiGroups: [apps]
+    resources: [deployments]
+    resourceNames: [elbowroom-backend]
+    verbs: [get]
 ---
 # Source: elbowroom/templates/cleanup/job.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -39,10 +43,10 @@ kind: ClusterRoleBinding
 metadata:
   name: elbowroom-cleanup
   labels:
-    app.kubernetes.io/name: elbowroom
-    app.kubernetes.io/instance: "elbowroom"
     app.kubernetes.io/component: cleanup
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: elbowroom
+    app.kubernetes.io/name: elbowroom
+    app.kubernetes.io/version: 0.1.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -59,23 +63,24 @@ metadata:
   name: elbowroom-cleanup
   namespace: "elbowroom"
   labels:
-    app.kubernetes.io/name: elbowroom
-    app.kubernetes.io/instance: "elbowroom"
     app.kubernetes.io/component: cleanup
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: elbowroom
+    app.kubernetes.io/name: elbowroom
+    app.kubernetes.io/version: 0.1.0
 spec:
   backoffLimit: 2
+  ttlSecondsAfterFinished: 600  # a Job cannot be changed, so one that stayed would fail the next "kubectl apply"
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: elbowroom
-        app.kubernetes.io/instance: "elbowroom"
         app.kubernetes.io/component: cleanup
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/instance: elbowroom
+        app.kubernetes.io/name: elbowroom
+        app.kubernetes.io/version: 0.1.0
     spec:
       serviceAccountName: elbowroom-cleanup
       restartPolicy: Never
-      enableServiceLinks: false
+      enableServiceLinks: false  # they would be variables named ELBOWROOM_*, which are options
       nodeSelector:
         kubernetes.io/os: linux
       securityContext:
@@ -85,46 +90,13 @@ spec:
         fsGroup: 65532
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
-      initContainers:
-        - name: await-backend
-          image: "elbowroom:0.1.0"
-          imagePullPolicy: IfNotPresent
-          command:
-            - python
-            - -c
-            - |
-              """Waits until the backend's pods are gone, so that none writes to a node after the cleanup has."""
-
-              import sys
-              import time
-
-              from lightkube import Client
-              from lightkube.resources.core_v1 import Pod
-
-              namespace, release = sys.argv[1:]
-              ours = {"name": "elbowroom", "instance": release, "component": "backend"}
-              labels = {f"app.kubernetes.io/{key}": value for key, value in ours.items()}
-              client = Client()
-              # A pod on a lost node is Terminating for ever. Its rights went with the release, so it is safe to go on.
-              deadline = time.monotonic() + 90
-              while time.monotonic() < deadline and list(client.list(Pod, namespace=namespace, labels=labels)):
-                  time.sleep(1)
-          args: ["elbowroom", "elbowroom"]
-          resources:
-            limits:
-              memory: 512Mi
-            requests:
-              cpu: 10m
-              memory: 128Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
       containers:
         - name: cleanup
           image: "elbowroom:0.1.0"
           imagePullPolicy: IfNotPresent
-          args: [cleanup, --in-cluster]
+          # To kubectl a hook is a plain Job, so it must find out for itself whether the backend has been deleted.
+          args: [cleanup, --in-cluster, --after=elbowroom/elbowroom-backend]
+          terminationMessagePolicy: FallbackToLogsOnError
           resources:
             limits:
               memory: 512Mi

@@ -1,4 +1,4 @@
-# Removes what the backend wrote to nodes. It waits for the backend's pods to go, so stop those first.
+# Removes what the backend wrote to nodes. It refuses until the backend's Deployment has been deleted.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [cleanup.yaml]

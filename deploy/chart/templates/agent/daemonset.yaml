@@ -1,27 +1,27 @@
 {{- $name := include "elbowroom.name" . }}
-{{- $agent := list . "agent" }}
+{{- $split := include "elbowroom.split" . }}
+{{- range $component, $values := include "elbowroom.agents" . | fromJson }}
+{{- $agent := list $ $component $values }}
+{{- $capabilities := hasKey $values "capabilities" | ternary $values.capabilities (without (list $values.capability) "none") }}
 {{- /*
 A container's own /proc and /sys already show the whole machine, apart from its cgroups. The host's would add every
 process, and mounts such as debugfs and binfmt_misc, which many runtimes leave writable below a read-only mount.
 */}}
 {{- $folders := dict "cgroup" "/sys/fs/cgroup" }}
-{{- if .Values.agent.resctrl }}
+{{- if $values.resctrl }}
   {{- $_ := set $folders "resctrl" "/sys/fs/resctrl" }}
-{{- end -}}
+{{- end }}
+---
 apiVersion: apps/v1
 kind: DaemonSet
-metadata: {{- include "elbowroom.metadata" $agent | nindent 2 }}
+metadata: {{- include "elbowroom.metadata" (list $ $component) | nindent 2 }}
 spec:
   selector:
     matchLabels: {{- include "elbowroom.selector" $agent | nindent 6 }}
   updateStrategy:
     rollingUpdate: {maxUnavailable: 10%}  # never two agents on one spool
   template:
-    metadata:
-      labels: {{- include "elbowroom.labels" $agent | nindent 8 }}
-      {{- with .Values.agent.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
-      {{- end }}
+    metadata: {{- include "elbowroom.podMetadata" $agent | nindent 6 }}
     spec:
       serviceAccountName: {{ $name }}-agent
       automountServiceAccountToken: false
@@ -31,25 +31,31 @@ spec:
         runAsUser: 0  # only root can read the UUID that kubelet reports
         runAsGroup: 0
         seccompProfile: {type: RuntimeDefault}
+        {{- with $values.seLinuxOptions }}
+        seLinuxOptions: {{- toYaml . | nindent 10 }}
+        {{- end }}
       containers:
         - name: agent
-          {{- include "elbowroom.image" (list .Values.image .Chart.AppVersion) | nindent 10 }}
+          {{- include "elbowroom.image" (list $.Values.image $.Chart.AppVersion) | nindent 10 }}
           args:
             - agent
-            - --backend={{ include "elbowroom.host" . }}:9740
+            {{- if $split }}
+            - --backend={{ $name }}-ingest.{{ $.Release.Namespace }}.svc:9740
+            - --server-name={{ include "elbowroom.host" $ }}
+            {{- else }}
+            - --backend={{ include "elbowroom.host" $ }}:9740
+            {{- end }}
             - --ca-file=/etc/elbowroom/ca.crt
             - --token-file=/etc/elbowroom/token
-            - --state-dir=/var/lib/elbowroom
-            - --health={{ include "elbowroom.listen" (list . 9742) }}
-            - --log-level={{ .Values.logLevel }}
-            {{- range .Values.agent.extraArgs }}
-            - {{ . | quote }}
-            {{- end }}
-          env:  # variables, so that "kubectl exec ... -- elbowroom doctor" has them too
-            - {name: ELBOWROOM_POD_COUNTERS, value: {{ .Values.agent.podCounters | quote }}}
-            - name: ELBOWROOM_NODE_NAME
-              valueFrom:
-                fieldRef: {fieldPath: spec.nodeName}
+            - --health={{ include "elbowroom.listen" (list $ 9742) }}
+            - --log-level={{ $.Values.logLevel }}
+            {{- include "elbowroom.more" (list $values.extraArgs 12) }}
+          {{- /* Variables, so that "kubectl exec ... -- elbowroom doctor" has them too. */}}
+          {{- $variables := list
+            (dict "name" "ELBOWROOM_STATE_DIR" "value" "/var/lib/elbowroom")
+            (dict "name" "ELBOWROOM_POD_COUNTERS" "value" (toString $values.podCounters))
+            (dict "name" "ELBOWROOM_NODE_NAME" "valueFrom" (dict "fieldRef" (dict "fieldPath" "spec.nodeName"))) }}
+          {{- include "elbowroom.environment" (list $values $variables) | trim | nindent 10 }}
           ports:
             - {name: health, containerPort: 9742}
           # Healthy while it samples, whether or not a backend listens.
@@ -63,18 +69,18 @@ spec:
             periodSeconds: 30
             timeoutSeconds: 10
             failureThreshold: 4
-          resources: {{- toYaml .Values.agent.resources | nindent 12 }}
+          resources: {{- toYaml $values.resources | nindent 12 }}
           securityContext:
             privileged: false
             readOnlyRootFilesystem: true
             {{- /* Kubernetes holds that SYS_ADMIN always allows escalation. */}}
-            {{- if ne .Values.agent.capability "SYS_ADMIN" }}
+            {{- if not (has "SYS_ADMIN" $capabilities) }}
             allowPrivilegeEscalation: false
             {{- end }}
             capabilities:
               drop: [ALL]
-              {{- if ne .Values.agent.capability "none" }}
-              add: [{{ .Values.agent.capability }}]
+              {{- with $capabilities }}
+              add: {{ toJson . }}
               {{- end }}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
@@ -83,24 +89,27 @@ spec:
             {{- range $volume, $path := $folders }}
             - {name: {{ $volume }}, mountPath: {{ $path }}, readOnly: true, recursiveReadOnly: IfPossible}
             {{- end }}
-            {{- if .Values.agent.machineIdFile }}
+            {{- if $values.machineIdFile }}
             - {name: machine-id, mountPath: /etc/machine-id, readOnly: true}
             {{- end }}
+            {{- include "elbowroom.more" (list $values.extraVolumeMounts 12) }}
       volumes:
         - name: credentials
           projected:
             sources:
               - serviceAccountToken: {path: token, audience: elbowroom, expirationSeconds: 3600}
               - secret:
-                  name: {{ $name }}-tls
+                  name: {{ include "elbowroom.secret" (list $ "tls") | quote }}
                   items: [{key: ca.crt, path: ca.crt}]
         - name: state
-          hostPath: {path: {{ .Values.agent.stateDir | quote }}, type: DirectoryOrCreate}
+          hostPath: {path: {{ $values.stateDir | quote }}, type: DirectoryOrCreate}
         {{- range $volume, $path := $folders }}
         - name: {{ $volume }}
           hostPath: {path: {{ $path }}, type: Directory}
         {{- end }}
-        {{- with .Values.agent.machineIdFile }}
+        {{- with $values.machineIdFile }}
         - name: machine-id
           hostPath: {path: {{ . | quote }}, type: File}
         {{- end }}
+        {{- include "elbowroom.more" (list $values.extraVolumes 8) }}
+{{- end }}

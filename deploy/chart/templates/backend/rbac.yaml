@@ -4,9 +4,7 @@
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata:
-  name: {{ $name }}
-  labels: {{- include "elbowroom.labels" (list . "backend") | nindent 4 }}
+metadata: {{- include "elbowroom.metadata" (list . "backend" (dict "clusterWide" true)) | nindent 2 }}
 rules:
   - apiGroups: [""]
     resources: [nodes, pods]
@@ -18,9 +16,11 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch]
+  {{- if not (include "elbowroom.split" .) }}
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
+  {{- end }}
   {{- if has "on" (values $switches) }}
   - apiGroups: [""]
     resources: [nodes]
@@ -50,7 +50,24 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata:
-  name: {{ $name }}
-  labels: {{- include "elbowroom.labels" (list . "backend") | nindent 4 }}
+metadata: {{- include "elbowroom.metadata" (list . "backend" (dict "clusterWide" true)) | nindent 2 }}
 {{ include "elbowroom.grant" (list . "backend" "ClusterRole" $name) }}
+{{- if include "elbowroom.split" . }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "elbowroom.metadata" (list . "ingest") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "elbowroom.metadata" (list . "ingest" (dict "clusterWide" true)) | nindent 2 }}
+rules:
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {{- include "elbowroom.metadata" (list . "ingest" (dict "clusterWide" true)) | nindent 2 }}
+{{ include "elbowroom.grant" (list . "ingest" "ClusterRole" (printf "%s-ingest" (include "elbowroom.name" .))) }}
+{{- end }}

@@ -1,13 +1,25 @@
 {{- with .Values.monitoring.prometheusRule }}
 {{- if .enabled }}
+{{- $disabled := .disabled | default list }}
+{{- $names := list }}
+{{- $groups := list }}
+{{- range ($.Files.Get "monitoring/alerts.yaml" | fromYaml).groups }}
+  {{- $rules := list }}
+  {{- range .rules }}
+    {{- $names = append $names .alert }}
+    {{- if not (has .alert $disabled) }}{{ $rules = append $rules . }}{{ end }}
+  {{- end }}
+  {{- if $rules }}{{ $groups = append $groups (set . "rules" $rules) }}{{ end }}
+{{- end }}
+{{- range $disabled }}
+  {{- if not (has . $names) }}
+    {{- fail (printf "monitoring.prometheusRule.disabled names %s, and the alerts are %s" . (join ", " $names)) }}
+  {{- end }}
+{{- end }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-metadata:
-  {{- include "elbowroom.metadata" (list $ "alerts") | nindent 2 }}
-    {{- with .labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+metadata: {{- include "elbowroom.metadata" (list $ "alerts" .) | nindent 2 }}
 spec:
-  {{- $.Files.Get "monitoring/alerts.yaml" | required "the chart's link to deploy/monitoring is broken" | nindent 2 }}
+  groups: {{- toYaml $groups | nindent 4 }}
 {{- end }}
 {{- end }}

@@ -2,13 +2,9 @@
 {{- if .enabled }}
 apiVersion: v1
 kind: ConfigMap
-metadata:
-  {{- include "elbowroom.metadata" (list $ "dashboard") | nindent 2 }}
-    {{- with .labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+metadata: {{- include "elbowroom.metadata" (list $ "dashboard" .) | nindent 2 }}
 data:
   elbowroom.json: |
-    {{- $.Files.Get "monitoring/grafana-dashboard.json" | required "the chart's link to deploy/monitoring is broken" | nindent 4 }}
+    {{- $.Files.Get "monitoring/grafana-dashboard.json" | nindent 4 }}
 {{- end }}
 {{- end }}

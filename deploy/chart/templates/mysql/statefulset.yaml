@@ -1,9 +1,9 @@
 {{- if eq .Values.database.type "bundled" }}
 {{- $name := printf "%s-mysql" (include "elbowroom.name" .) }}
-{{- $mysql := list . "mysql" }}
+{{- $mysql := list . "mysql" .Values.mysql }}
 apiVersion: v1
 kind: Service
-metadata: {{- include "elbowroom.metadata" $mysql | nindent 2 }}
+metadata: {{- include "elbowroom.metadata" (list . "mysql") | nindent 2 }}
 spec:
   selector: {{- include "elbowroom.selector" $mysql | nindent 4 }}
   ports:
@@ -11,30 +11,25 @@ spec:
 ---
 apiVersion: apps/v1
 kind: StatefulSet
-metadata: {{- include "elbowroom.metadata" $mysql | nindent 2 }}
+metadata: {{- include "elbowroom.metadata" (list . "mysql") | nindent 2 }}
 spec:
   serviceName: {{ $name }}
   replicas: 1
   selector:
     matchLabels: {{- include "elbowroom.selector" $mysql | nindent 6 }}
   template:
-    metadata:
-      # Without the version, so that an upgrade of the chart need not restart it.
-      labels: {{- include "elbowroom.selector" $mysql | nindent 8 }}
-      annotations:
-        checksum/config: {{ .Values.mysql.config | toJson | sha256sum | quote }}
-        {{- with .Values.mysql.podAnnotations }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+    {{- $annotations := dict "checksum/config" (.Values.mysql.config | toJson | sha256sum) }}
+    metadata: {{- include "elbowroom.podMetadata" (append $mysql $annotations) | nindent 6 }}
     spec:
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 120
       {{- include "elbowroom.placement" $mysql | nindent 6 }}
-      {{- include "elbowroom.nonRoot" 999 | nindent 6 }}
+      {{- include "elbowroom.nonRoot" $mysql | nindent 6 }}
       containers:
         - name: mysql
           {{- include "elbowroom.image" (list .Values.mysql.image "") | nindent 10 }}
           command: [sh, /etc/elbowroom/mysql/start.sh]
+          {{- include "elbowroom.environment" (list .Values.mysql list) | trim | nindent 10 }}
           ports:
             - {name: mysql, containerPort: 3306}
           readinessProbe:  # and no liveness probe, which could only cut a crash recovery short
@@ -48,15 +43,17 @@ spec:
             - {name: password, mountPath: /etc/elbowroom/database, readOnly: true}
             - {name: run, mountPath: /run/mysqld}
             - {name: tmp, mountPath: /tmp}
+            {{- include "elbowroom.more" (list .Values.mysql.extraVolumeMounts 12) }}
       volumes:
         - name: config
           configMap: {name: {{ $name }}}
         - name: password
-          secret: {secretName: {{ $name }}}
+          secret: {secretName: {{ include "elbowroom.secret" (list . "mysql") | quote }}}
         - name: run
           emptyDir: {medium: Memory}
         - name: tmp
           emptyDir: {}
+        {{- include "elbowroom.more" (list .Values.mysql.extraVolumes 8) }}
   {{- if not .Values.database.persistence.enabled }}
         - name: data
           emptyDir: {}

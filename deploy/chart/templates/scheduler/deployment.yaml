@@ -1,28 +1,23 @@
 {{- if .Values.scheduler.enabled }}
 {{- $name := include "elbowroom.name" . }}
-{{- $scheduler := list . "scheduler" }}
-{{- /* A managed cluster's version has a suffix, as in v1.34.1-gke.100, that the stock image's tag has not. */}}
-{{- $version := regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version }}
+{{- $scheduler := list . "scheduler" .Values.scheduler }}
+{{- $image := .Values.scheduler.image }}
+{{- $version := or $image.tag $image.digest (include "elbowroom.schedulerTag" .) }}
 apiVersion: apps/v1
 kind: Deployment
-metadata: {{- include "elbowroom.metadata" $scheduler | nindent 2 }}
+metadata: {{- include "elbowroom.metadata" (list . "scheduler") | nindent 2 }}
 spec:
   replicas: {{ .Values.scheduler.replicas }}
   selector:
     matchLabels: {{- include "elbowroom.selector" $scheduler | nindent 6 }}
   template:
-    metadata:
-      labels: {{- include "elbowroom.labels" $scheduler | nindent 8 }}
-      annotations:
-        checksum/config: {{ include (print .Template.BasePath "/scheduler/config.yaml") . | sha256sum | quote }}
-        {{- with .Values.scheduler.podAnnotations }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+    {{- $annotations := dict "checksum/config" (include (print .Template.BasePath "/scheduler/config.yaml") . | sha256sum) }}
+    metadata: {{- include "elbowroom.podMetadata" (append $scheduler $annotations) | nindent 6 }}
     spec:
       serviceAccountName: {{ $name }}-scheduler
       {{- include "elbowroom.placement" $scheduler | nindent 6 }}
       {{- include "elbowroom.spread" $scheduler | nindent 6 }}
-      {{- include "elbowroom.nonRoot" 65532 | nindent 6 }}
+      {{- include "elbowroom.nonRoot" $scheduler | nindent 6 }}
       containers:
         - name: scheduler
           {{- include "elbowroom.image" (list .Values.scheduler.image $version) | nindent 10 }}
@@ -31,6 +26,8 @@ spec:
             - --config=/etc/elbowroom/scheduler/config.yaml
             # Its /metrics then takes tokens but no client certificates, and it needs no role in kube-system.
             - --authentication-skip-lookup
+            {{- include "elbowroom.more" (list .Values.scheduler.extraArgs 12) }}
+          {{- include "elbowroom.environment" (list .Values.scheduler list) | trim | nindent 10 }}
           ports:
             - {name: https, containerPort: 10259}
           livenessProbe:
@@ -48,14 +45,16 @@ spec:
             {{- if .Values.tls.http }}
             - {name: authority, mountPath: /etc/elbowroom/tls, readOnly: true}
             {{- end }}
+            {{- include "elbowroom.more" (list .Values.scheduler.extraVolumeMounts 12) }}
       volumes:
         - name: config
           configMap: {name: {{ $name }}-scheduler}
         {{- if .Values.tls.http }}
         - name: authority
           secret:
-            secretName: {{ $name }}-tls
+            secretName: {{ include "elbowroom.secret" (list . "tls") | quote }}
             items: [{key: ca.crt, path: ca.crt}]
         {{- end }}
+        {{- include "elbowroom.more" (list .Values.scheduler.extraVolumes 8) }}
 {{- include "elbowroom.disruptionBudget" $scheduler }}
 {{- end }}

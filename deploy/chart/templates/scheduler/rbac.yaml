@@ -5,9 +5,7 @@
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata:
-  name: {{ $name }}-as-{{ $role }}
-  labels: {{- include "elbowroom.labels" (list $ "scheduler") | nindent 4 }}
+metadata: {{- include "elbowroom.metadata" (list $ "scheduler" (dict "name" (printf "%s-as-%s" $name $role) "clusterWide" true)) | nindent 2 }}
 {{ include "elbowroom.grant" (list $ "scheduler" "ClusterRole" (printf "system:%s" $role)) }}
 {{- end }}
 {{- end }}

@@ -1,0 +1,13 @@
+{{/* The tag of the stock kube-scheduler that suits the cluster. It fails where Helm has only made a version up. */}}
+{{- define "elbowroom.schedulerTag" -}}
+{{- $cluster := semver .Capabilities.KubeVersion.Version }}
+{{- /* With neither a cluster nor --kube-version, Helm gives that of its own client library. Helm 3 does not name it. */}}
+{{- $helm := .Capabilities.HelmVersion | toJson | fromJson }}
+{{- $builtIn := $helm.kube_client_version | default (printf "v1.%d" (add 15 (semver $helm.version).Minor)) }}
+{{- $asked := .Capabilities.APIVersions.Has "v1/Pod" }}
+{{- if and (not $asked) (eq .Capabilities.KubeVersion.Version (printf "%s.0" $builtIn)) }}
+  {{- fail (printf "the second scheduler must be of the cluster's version, and %s.0 is only Helm's default: set scheduler.image.tag, or pass --kube-version (as %s if the cluster really has that one)" $builtIn (trimPrefix "v" $builtIn)) }}
+{{- end }}
+{{- /* A managed cluster's version has a suffix, as in v1.34.1-gke.100, that the stock image's tag has not. */}}
+{{- printf "v%d.%d.%d" $cluster.Major $cluster.Minor $cluster.Patch }}
+{{- end }}
