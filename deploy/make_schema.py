@@ -60,7 +60,9 @@ def _as_it_is_read(schema: Schema, types: dict[str, Schema]) -> Schema:
     if "anyOf" in schema:
         options = [_as_it_is_read(each, types) for each in schema["anyOf"] if each.get("type") != "null"]
         return options[0] if len(options) == 1 else {"anyOf": options}
-    result = {key: value for key, value in schema.items() if key not in ("title", "description", "default") and value != []}
+    result = {
+        key: value for key, value in schema.items() if key not in ("title", "description", "default") and value != []
+    }
     if "properties" in result:
         result["properties"] = {name: _as_it_is_read(each, types) for name, each in result["properties"].items()}
     for key in ("items", "additionalProperties"):
@@ -71,7 +73,10 @@ def _as_it_is_read(schema: Schema, types: dict[str, Schema]) -> Schema:
         case "number" | "integer" as kind:
             return result | {"type": [kind, "string", "null"], "pattern": number}
         case "boolean":
-            return result | {"type": ["boolean", "integer", "string", "null"], "pattern": "^([Tt]rue|TRUE|[Ff]alse|FALSE|0|1)$"}
+            return result | {
+                "type": ["boolean", "integer", "string", "null"],
+                "pattern": "^([Tt]rue|TRUE|[Ff]alse|FALSE|0|1)$",
+            }
         case str(kind):
             return result | {"type": [kind, "null"]}
     return result

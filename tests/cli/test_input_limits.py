@@ -1,7 +1,10 @@
 """Small files that stand for huge ones, and files without end, under a cap on memory."""
 
+import contextlib
 import gzip
+import http.server
 import resource
+import threading
 
 import pytest
 
@@ -33,3 +36,21 @@ def test_a_gzip_of_45_million_rows_is_refused(tmp_path):
     head, million = gzip.compress(b"time,node,cpu_used\n"), gzip.compress(b"1,a,1\n" * 10**6)
     (tmp_path / "trace.gz").write_bytes(head + 45 * million)
     assert "over 20,000,000 lines" in refusal("backtest", tmp_path / "trace.gz")
+
+
+def test_a_token_file_without_end_is_refused():
+    assert "over 4 MiB" in refusal("nodes", "--backend=127.0.0.1:1", "--token-file=/dev/zero")
+
+
+def test_a_metrics_page_without_end_is_refused():
+    class Endless(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            with contextlib.suppress(ConnectionError):
+                for _ in range(1000):
+                    self.wfile.write(b"#" * 2**20)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Endless) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        assert "over 16 MiB" in refusal("latency", f"--url=http://127.0.0.1:{server.server_port}")

@@ -12,9 +12,9 @@ CHART = ROOT / "deploy/chart"
 MANUAL = ROOT / "docs/deploying.md"
 
 
-def documented_values():
+def documented_values(manual=MANUAL):
     """Each block of the manual that begins `# values.yaml: NAME`, by that name."""
-    blocks = re.findall(r"```yaml\n# values\.yaml: (.+?)\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    blocks = re.findall(r"```yaml\n# values\.yaml: (.+?)\n(.*?)```", manual.read_text(), re.DOTALL)
     return {name: yaml.safe_load(text) for name, text in blocks}
 
 
@@ -27,9 +27,9 @@ def helm(*arguments, values=None, kube=None, check=True):
     return result
 
 
-def template(values=None, *arguments, release="elbowroom", **options):
+def template(values=None, *arguments, release="elbowroom", chart=CHART, **options):
     where = ["--namespace=elbowroom", "--kube-version=1.34.0"]
-    return helm("template", release, CHART, *where, *arguments, values=values or {}, **options)
+    return helm("template", release, chart, *where, *arguments, values=values or {}, **options)
 
 
 def parse(text):

@@ -1,13 +1,19 @@
 """What the chart renders, and what it refuses."""
 
+import functools
 import json
+import re
+import runpy
+import shutil
 import tomllib
 
 import pytest
 import yaml
 
+from elbowroom.backend.settings import parse_settings
 from tests.deploy.chart import CHART, documented_values, helm, parse, pod_specs, render, rights, template
-from tests.support.tools import ROOT
+from tests.support.manifests import merged
+from tests.support.tools import ROOT, released
 
 EVERYTHING = {
     "backend": {"replicas": 2},
@@ -41,7 +47,17 @@ def test_the_chart_has_the_packages_version():
         ({"controller": {"evict": "yes please"}}, "dry-run"),
         ({"settings": {"controller": {"evict": "on"}}}, "set controller.evict"),
         ({"settings": {"shadow": True}}, "shadow"),
+        ({"settings": {"oversubscription": {"rsk": 0.01}}}, "rsk"),
+        ({"settings": {"oversubscription": {"overrides": [{"selector": "a=b", "risk": 2}]}}}, "risk"),
+        ({"settings": {"oversubscription": {"policy": "peek"}}}, "peak"),
+        ({"settings": {"scoring": {"profiles": {"mine": {"weights": {"cpus": 1}}}}}}, "cpus"),
+        ({"settings": {"retention": {"samples_hours": "a day"}}}, "samples_hours"),
         ({"agent": {"capability": "ALL"}}, "PERFMON"),
+        ({"agent": {"capabilities": ["ALL"]}}, "capabilities"),
+        ({"agent": {"pools": [{"name": "all", "nodeSelector": {}}]}}, "takes every node of agent"),
+        ({"agent": {"pools": [{"name": "a", "nodeSelector": {"a": "b"}}] * 2}}, "are named a"),
+        ({"monitoring": {"prometheusRule": {"enabled": True, "disabled": ["Down"]}}}, "ElbowroomDown"),
+        ({"database": {"type": "sqlite"}, "ingest": {"replicas": 1}}, "cannot share SQLite"),
         ({"scheduler": {"name": "default-scheduler"}}, "scheduler"),
         ({"database": {"type": "sqlite"}, "backend": {"replicas": 2}}, "cannot share SQLite"),
         ({"database": {"type": "external"}}, "needs database.external.url"),
@@ -129,20 +145,142 @@ def test_the_second_scheduler_calls_the_extender_as_the_shipped_configuration_do
     assert config["profiles"] == [{"schedulerName": "elbowroom"}]
 
 
-def test_the_second_scheduler_is_of_a_managed_clusters_version():
-    pods = pod_specs(render({"scheduler": {"enabled": True}}, "--kube-version=v1.33.5-gke.1200"))
-    assert pods["Deployment/elbowroom-scheduler"]["containers"][0]["image"].endswith("/kube-scheduler:v1.33.5")
+@pytest.mark.parametrize(
+    ("told", "tag"),
+    [
+        ("--kube-version=v1.33.5-gke.1200", "v1.33.5"),
+        ("--kube-version=1.33", "v1.33.0"),
+        ("--set=scheduler.image.tag=v1.32.1", "v1.32.1"),
+    ],
+)
+def test_the_second_scheduler_is_of_the_version_that_helm_is_told(told, tag):
+    pods = pod_specs(parse(helm("template", "elbowroom", CHART, told, values={"scheduler": {"enabled": True}}).stdout))
+    assert pods["Deployment/elbowroom-scheduler"]["containers"][0]["image"].endswith(f"/kube-scheduler:{tag}")
 
 
-def test_alerts_and_dashboard_are_the_shipped_files_even_in_a_packaged_chart(tmp_path):
-    helm("package", CHART, "--destination", tmp_path)
-    (package,) = tmp_path.glob("*.tgz")
-    objects = parse(helm("template", "elbowroom", package, "--kube-version=1.34.0", values=EVERYTHING).stdout)
+def test_helms_own_default_version_is_refused_for_the_second_scheduler_and_for_nothing_else():
+    assert "pass --kube-version" in helm("template", CHART, values={"scheduler": {"enabled": True}}, check=False).stderr
+    helm("template", CHART)
+
+
+def test_a_copy_of_the_chart_alone_can_be_packaged_with_its_alerts_and_dashboard(tmp_path):
+    copy = shutil.copytree(CHART, tmp_path / "chart", symlinks=True)
+    assert helm("package", copy, "--destination", tmp_path).stderr == ""
+    objects = render(EVERYTHING, chart=next(tmp_path.glob("*.tgz")))
     rules, dashboard = (ROOT / "deploy/monitoring" / name for name in ("alerts.yaml", "grafana-dashboard.json"))
     assert objects["PrometheusRule/elbowroom-alerts"]["spec"] == yaml.safe_load(rules.read_text())
     assert json.loads(objects["ConfigMap/elbowroom-dashboard"]["data"]["elbowroom.json"]) == json.loads(
         dashboard.read_text()
     )
+
+
+def test_the_schema_is_that_of_todays_settings():
+    made = runpy.run_path(ROOT / "deploy/make_schema.py")["values_schema"]()
+    assert json.loads((CHART / "values.schema.json").read_text()) == made, "run deploy/make_schema.py"
+
+
+def test_settings_pass_in_every_form_that_the_backend_takes():
+    settings = {
+        "nodes": {"a": None, "b": {"memory_bandwidth": "45G"}},
+        "scoring": {"shadow": "true"},
+        "workloads": None,
+    }
+    objects = render({"settings": settings}, "--set=settings.oversubscription.risk=0.001")
+    read = parse_settings(objects["ConfigMap/elbowroom-backend"]["data"]["settings.yaml"].encode(), CHART)
+    assert (read.oversubscription.risk, read.scoring.shadow) == (0.001, True)
+
+
+def test_the_released_values_render_without_any_newer_default_and_change_nothing_immutable(tmp_path):
+    """As with "helm upgrade --reuse-values"."""
+    old = released(tmp_path, "deploy", "docs") / "deploy/chart"
+    new = shutil.copytree(CHART, tmp_path / "new")
+    shutil.copy(old / "values.yaml", new)
+    blocks = documented_values(tmp_path / "docs/deploying.md")
+    values = functools.reduce(
+        merged, (each for name, each in blocks.items() if name not in ("SQLite", "external MySQL"))
+    )
+    before, after = render(values, chart=old), render(values, chart=new)
+    assert set(before) == set(after)
+    assert before["StatefulSet/elbowroom-mysql"]["spec"] == after["StatefulSet/elbowroom-mysql"]["spec"]
+    for name, item in before.items():
+        assert item.get("spec", {}).get("selector") == after[name].get("spec", {}).get("selector")
+    agent = pod_specs(after)["DaemonSet/elbowroom-agent"]["containers"][0]
+    assert agent["securityContext"]["capabilities"]["add"] == ["SYS_ADMIN"]
+
+
+def test_labels_annotations_variables_volumes_and_classes_reach_every_pod():
+    components = ("agent", "backend", "ingest", "maintenance", "mysql", "scheduler")
+    values = merged(
+        EVERYTHING, {"ingest": {"replicas": 1}, "commonLabels": {"team": "a"}, "commonAnnotations": {"b": "c"}}
+    )
+    for name in components:
+        own = {"podLabels": {"own": name}, "podAnnotations": {"own": name}, "priorityClassName": name}
+        own |= {"extraEnv": [{"name": "OWN", "value": name}], "extraEnvFrom": [{"secretRef": {"name": name}}]}
+        own |= {
+            "extraVolumes": [{"name": "own", "emptyDir": {}}],
+            "extraVolumeMounts": [{"name": "own", "mountPath": "/own"}],
+        }
+        values = merged(values, {name: own | {"seLinuxOptions": {"type": name}}})
+    objects = render(values)
+    assert {
+        (each["metadata"]["labels"]["team"], each["metadata"]["annotations"]["b"]) for each in objects.values()
+    } == {("a", "c")}
+    templates = {key.rpartition("-")[2]: objects[key]["spec"]["template"] for key in pod_specs(objects)}
+    for name in components:
+        metadata, pod = templates[name]["metadata"], templates[name]["spec"]
+        (container,) = pod["containers"]
+        assert metadata["labels"].items() >= {("team", "a"), ("own", name)}
+        assert metadata["annotations"].items() >= {("b", "c"), ("own", name)}
+        assert pod["priorityClassName"] == pod["securityContext"]["seLinuxOptions"]["type"] == name
+        assert container["env"][-1]["value"] == container["envFrom"][0]["secretRef"]["name"] == name
+        assert "own" in {each["name"] for each in pod["volumes"]} & {each["name"] for each in container["volumeMounts"]}
+
+
+def test_existing_secrets_replace_the_charts_everywhere():
+    existing = {key: f"my-{key.lower()}" for key in ("tls", "readToken", "mysql", "linkToken")}
+    more = {"secrets": {"existing": existing}, "tls": {"http": True}, "ingest": {"replicas": 1}}
+    text = template(EVERYTHING | more).stdout
+    assert "kind: Secret" not in text
+    assert set(re.findall(r'"(my-\w+)"', text)) == set(existing.values())
+    assert not re.search(r"elbowroom-(tls|read-token|link-token)|secretName: .?elbowroom", text)
+
+
+def test_the_services_type_relabelling_and_one_alert_off(objects):
+    manual = documented_values()
+    chosen = render(
+        functools.reduce(merged, (manual["monitoring"], manual["fewer series and alerts"], manual["Service"]))
+    )
+    assert chosen["Service/elbowroom"]["spec"]["type"] == "LoadBalancer"
+    assert (
+        chosen["ServiceMonitor/elbowroom-metrics"]["spec"]["endpoints"][0]["metricRelabelings"][0]["action"] == "drop"
+    )
+    every, kept = (
+        {
+            rule["alert"]
+            for group in each["PrometheusRule/elbowroom-alerts"]["spec"]["groups"]
+            for rule in group["rules"]
+        }
+        for each in (objects, chosen)
+    )
+    assert every - kept == {"ElbowroomNodeContended"}
+
+
+def test_with_split_roles_the_policies_admit_each_caller_and_nobody_else():
+    values = {"ingest": {"replicas": 2}, "agent": {"pools": [{"name": "a", "nodeSelector": {"a": "b"}}]}}
+    admitted = {
+        (
+            peer["podSelector"]["matchLabels"]["app.kubernetes.io/component"],
+            name.partition("-")[2],
+            rule["ports"][0]["port"],
+        )
+        for name, item in render(EVERYTHING | values).items()
+        if item["kind"] == "NetworkPolicy"
+        for rule in item["spec"].get("ingress") or ()
+        for peer in rule["from"]
+    }
+    to_mysql = {(caller, "mysql", 3306) for caller in ("backend", "ingest", "maintenance")}
+    to_ingest = {(caller, "ingest", 9740) for caller in ("agent", "agent-a")}
+    assert admitted == to_mysql | to_ingest | {("ingest", "backend", 9740), ("scheduler", "backend", 9741)}
 
 
 def test_cert_manager_makes_the_secret_that_the_pods_mount():

@@ -20,8 +20,10 @@ from tests.support.processes import environment
 from tests.support.tools import ROOT, tool
 
 DOCUMENTED = documented_values()
-# The manual's blocks add up, apart from the choice of database.
-TOGETHER = functools.reduce(merged, (values for name, values in DOCUMENTED.items() if name != "SQLite"))
+# The manual's blocks add up, apart from the choices of database and of who makes the Secrets.
+TOGETHER = functools.reduce(
+    merged, (values for name, values in DOCUMENTED.items() if name not in ("SQLite", "own Secrets"))
+)
 COMBINATIONS = DOCUMENTED | {
     "defaults": {},
     "together": TOGETHER,
@@ -108,6 +110,8 @@ def test_secrets_survive_upgrades_and_a_deleted_one_is_made_anew(cluster, tmp_pa
     assert "publish was on" in release("--reset-values").stdout
     after = secrets_in(cluster, "one")
     assert [name for name in made if after[name] != made[name]] == ["one-elbowroom-read-token"]
+    adopted = {"secrets": {"existing": {"tls": "one-elbowroom-tls"}}}
+    assert "Helm would now delete" in release(values=adopted, check=False).stderr
 
 
 def test_the_plain_manifests_are_the_charts(tmp_path):
@@ -127,7 +131,11 @@ def test_the_plain_manifests_hold_no_secret_and_one_command_makes_all_that_they_
     assert script("make-secrets", cluster=own_kube).stderr == ""
     made = secrets_in(own_kube, "elbowroom")
     assert_serves(made["elbowroom-tls"], "elbowroom.elbowroom.svc", tmp_path)
-    generated = {name.partition("/")[2]: item for name, item in render().items() if item["kind"] == "Secret"}
+    generated = {
+        name.partition("/")[2]: item
+        for name, item in render({"ingest": {"replicas": 1}}).items()
+        if item["kind"] == "Secret"
+    }
     assert {name: set(data) for name, data in made.items()} == {n: set(item["data"]) for n, item in generated.items()}
 
     for folder in ("manifests", "manifests/cleanup"):
@@ -136,7 +144,7 @@ def test_the_plain_manifests_hold_no_secret_and_one_command_makes_all_that_they_
         assert "secret/" not in result.stdout
     assert set(re.findall(r"secretName: \"?([\w-]+)", (ROOT / "deploy/manifests/elbowroom.yaml").read_text())) == set(
         made
-    )
+    ) - {"elbowroom-link-token"}
 
     assert script("make-secrets", cluster=own_kube).returncode == 0
     assert secrets_in(own_kube, "elbowroom") == made

@@ -4,7 +4,7 @@ import functools
 
 import yaml
 
-from tests.deploy.chart import apply, render, rights
+from tests.deploy.chart import apply, pod_specs, render, rights
 from tests.support.backend import GIB, Reporter
 from tests.support.processes import run_cli, wait_for
 
@@ -68,7 +68,13 @@ def test_the_backend_and_the_cleanup_need_exactly_their_roles(cluster, start_bac
     assert calls(cluster, "elbowroom-backend", refused=True) == set()
 
     kubeconfig, granted = account(cluster, objects, "elbowroom-cleanup")
-    assert "borrower" in run_cli("cleanup", "--kubeconfig", kubeconfig).stdout
+    job = pod_specs(objects)["Job/elbowroom-cleanup"]["containers"][0]["args"]
+    job = [f"--kubeconfig={kubeconfig}" if word == "--in-cluster" else word for word in job]
+    apply(cluster, [objects["Deployment/elbowroom-backend"]])  # as "helm template | kubectl apply" would, with the Job
+    assert "is still installed" in run_cli(*job, check=False).stderr
+    assert "elbowroom.io/memory" in cluster.node("lender")["status"]["allocatable"]
+    cluster.delete("/apis/apps/v1/namespaces/elbowroom/deployments/elbowroom-backend")
+    assert "borrower" in run_cli(*job).stdout
     assert "elbowroom.io/memory" not in cluster.node("lender")["status"]["allocatable"]
     assert taints("busy") == taints("lender") == set()
     wait_for(lambda: calls(cluster, "elbowroom-cleanup", refused=False) == granted, f"the use of {granted}")

@@ -7,9 +7,10 @@ import shutil
 from pathlib import Path
 
 from tests.node.debian import PROGRAMS, base_files, run, with_programs
-from tests.support.tools import CACHE, ROOT, tool
+from tests.support.tools import CACHE, ROOT, released, tool
 
 ELBOWROOM, MYSQL, SCHEDULER, PAUSE = (f"localhost/{name}:test" for name in ("elbowroom", "mysql", "scheduler", "pause"))
+RELEASED = "localhost/released:test"
 _BASE = "localhost/base:test"
 
 
@@ -27,6 +28,7 @@ class Builder:
 
     def build_all(self):
         self.build_elbowroom()
+        self.build_released()
         self.build_stand_ins()
         self._buildah("rmi", "--prune")
 
@@ -37,6 +39,18 @@ class Builder:
         self._build("localhost/dependencies:test", *recipe, "--target", "dependencies", ROOT)  # named, so not pruned
         self._build(ELBOWROOM, *recipe, ROOT)
         self._export(ELBOWROOM)
+
+    def build_released(self):
+        """The released code on today's dependencies, which spares installing them all a second time."""
+        context = released(self.folder / "released", "agent", "backend", "proto")
+        package = "/opt/elbowroom/lib/python3.11/site-packages/elbowroom"
+        steps = [f"FROM {ELBOWROOM}", "USER 0", f"RUN rm -r {package}"]
+        steps += [f"COPY {part}/elbowroom {package}" for part in ("agent", "backend", "proto")]
+        (context / "Dockerfile").write_text(
+            "\n".join([*steps, f"RUN python -m compileall -q {package}", "USER 65532:65532"])
+        )
+        self._build(RELEASED, context)
+        self._export(RELEASED)
 
     def build_stand_ins(self):
         """The stock images cannot be pulled here. These hold conda-forge's builds, and a shell, and nothing else."""

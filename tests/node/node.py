@@ -83,17 +83,17 @@ class Node:
     def pods(self, component):
         return (self.get("pods", f"--selector=app.kubernetes.io/component={component}") or {}).get("items", [])
 
-    def add_volume(self, size):
+    def add_volume(self, size, name="volume"):
         """What a StorageClass would provide."""
-        (self.folder / "volume").mkdir()
+        (self.folder / name).mkdir()
         here = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE]}]}
         spec = {
             "capacity": {"storage": size},
             "accessModes": ["ReadWriteOnce"],
-            "local": {"path": f"{self.folder}/volume"},
+            "local": {"path": f"{self.folder}/{name}"},
         }
         spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [here]}}
-        self.apply({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "data"}, "spec": spec})
+        self.apply({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec})
 
     def metric(self, series, scheme="http"):
         """The sum of a series over the backend's replicas."""

@@ -12,10 +12,10 @@ import yaml
 
 from tests.deploy.chart import CHART, documented_values
 from tests.node.cluster import NODE
-from tests.node.images import ELBOWROOM, MYSQL, SCHEDULER, Builder
+from tests.node.images import ELBOWROOM, MYSQL, RELEASED, SCHEDULER, Builder
 from tests.node.node import Node, assert_confined
 from tests.support.manifests import merged, node_manifest, pod_manifest
-from tests.support.tools import ROOT
+from tests.support.tools import ROOT, released, tool
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -36,6 +36,16 @@ password = open("/etc/elbowroom/database/password").read() if sys.argv[1] == "el
 cursor = pymysql.connect(host="elbowroom-mysql", user=sys.argv[1], password=password, database="elbowroom").cursor()
 cursor.execute(sys.argv[2])
 print(json.dumps(cursor.fetchall(), default=str))
+cursor.connection.commit()
+"""
+FILLED = 3.5  # the duration that marks these rows, which cover the last twenty hours
+FILL = f"""
+INSERT INTO samples (system_id, time, observed_at, duration, cpu_capacity, cpu_used)
+WITH RECURSIVE digits (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM digits WHERE n < 199),
+  moments (time, n) AS (
+    SELECT UTC_TIMESTAMP(6) - INTERVAL 600 + (100 * a.n + b.n) * {FILLED} SECOND, b.n
+    FROM digits a JOIN digits b ON b.n < 100)
+SELECT id, time, time, {FILLED}, 2, n / 64 FROM moments JOIN systems
 """
 
 
@@ -47,9 +57,9 @@ def image(name):
 IMAGES = image(ELBOWROOM) | {"mysql": image(MYSQL), "scheduler": image(SCHEDULER)}
 
 
-def install(node, *values):
+def install(node, *values, chart=CHART):
     chosen = yaml.safe_dump(functools.reduce(merged, values, IMAGES))
-    node.helm("upgrade", "--install", "elbowroom", CHART, "--create-namespace", "--values=-", "--wait", input=chosen)
+    node.helm("upgrade", "--install", "elbowroom", chart, "--create-namespace", "--values=-", "--wait", input=chosen)
 
 
 def query(node, statement, user="elbowroom"):
@@ -58,6 +68,12 @@ def query(node, statement, user="elbowroom"):
 
 def fresh(node):
     return node.until(lambda: [row for row in node.ask("nodes") if row["state"] == "fresh"], "a fresh node")
+
+
+def assert_stores_new_samples(node):
+    now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M:%S")
+    node.until(lambda: query(node, f"SELECT 1 FROM samples WHERE time > '{now}' LIMIT 1"), "a new sample")
+    assert [row["node"] for row in fresh(node)] == [NODE]
 
 
 def start_pod(node, name, program, resources, **spec):
@@ -94,7 +110,7 @@ def cluster(tmp_path_factory):
             start_pod(node, "steady", f"held = b'x' * {100 * MIB}\nwhile True: pass", {"limits": limits})
             yield node
     finally:
-        for bulky in ("images", "volume", "cluster/etcd"):
+        for bulky in ("images", "volume", "second-volume", "cluster/etcd"):
             shutil.rmtree(folder / bulky, ignore_errors=True)
 
 
@@ -254,3 +270,61 @@ def test_the_plain_manifests_take_up_the_kept_database_with_new_secrets(node):
     span = "SELECT UNIX_TIMESTAMP(MIN(time)), UNIX_TIMESTAMP(MAX(time)) FROM samples"
     node.until(lambda: float(query(node, span)[0][1]) > started, "a new sample")
     assert float(query(node, span)[0][0]) < started
+
+
+def test_an_upgrade_from_the_released_chart_keeps_its_values_history_secrets_and_borrowers(node):
+    node.kubectl("delete", "--filename", ROOT / "deploy/manifests/elbowroom.yaml")
+    node.kubectl("delete", "secrets,persistentvolumeclaims", "--all")
+    node.add_volume("20Gi", "second-volume")
+    old = released(node.folder / "released", "deploy", "docs")
+    manual = documented_values(old / "docs/deploying.md")
+    lending = {"step": 2, "warm_up": 0, "stall_from": 1, "stall_until": 1, "cpu_watermark": 1, "memory_watermark": 1}
+    quick = {"settings": {"oversubscription": lending, "controller": {"period": 1, "rise_after": 0}}}
+    steps = (manual[name] for name in ("SYS_ADMIN", "shadow", "lending", "NetworkPolicy"))
+    install(node, *steps, quick, image(RELEASED), chart=old / "deploy/chart")
+    assert "check" not in node.backend("elbowroom", "--help").split()
+    start_pod(node, "borrower", "import signal; signal.pause()", {"limits": {"elbowroom.io/memory": "64Mi"}})
+    node.until(lambda: phase(node, "borrower") == "Running", "the borrower to run")
+    node.until(lambda: query(node, "SELECT 1 FROM samples JOIN (SELECT 1 FROM actions) AS a LIMIT 1"), "the first rows")
+    query(node, FILL)
+
+    def kept():
+        secrets = [item["data"] for item in node.get("secrets", "--selector=app.kubernetes.io/name=elbowroom")["items"]]
+        pods = [node.get("pod", name)["metadata"]["uid"] for name in ("borrower", "elbowroom-mysql-0")]
+        return secrets, pods, query(node, f"SELECT COUNT(*), SUM(cpu_used) FROM samples WHERE duration = {FILLED}")
+
+    before = kept()
+    assert before[2][0][0] == 20_000
+    repository = image(ELBOWROOM)["image"]["repository"]
+    node.helm("upgrade", "elbowroom", CHART, "--reuse-values", f"--set=image.repository={repository}", "--wait")
+    node.until(lambda: len(node.pods("backend")) == 1, "the old backend to go")
+    assert_stores_new_samples(node)
+    assert kept() == before
+    assert node.backend("elbowroom", "check", "/etc/elbowroom/settings/settings.yaml").count(": on") == 2
+    assert len(node.ask("export", NODE, "--since=19h", "--until=18h")) > 1000
+    assert "elbowroom.io/memory" in ours_on_the_node(node)
+
+
+def test_the_cleanup_job_refuses_when_it_is_applied_beside_the_backend(node):
+    hooks = node.run(tool("helm"), "get", "hooks", "elbowroom", "--namespace=elbowroom")
+    node.kubectl("apply", "--filename=-", input=hooks)
+    node.until(lambda: "is still installed" in json.dumps(node.pods("cleanup")), "its refusal")
+    node.kubectl("delete", "--filename=-", input=hooks)
+    assert "elbowroom.io/memory" in ours_on_the_node(node)
+
+
+def test_a_pools_agent_reports_through_ingest_pods_to_a_core(node):
+    node.kubectl("label", "node", NODE, "pool=metal")
+    manual = documented_values()
+    chosen = yaml.safe_dump(
+        merged(manual["roles"], {"agent": {"pools": [{"name": "metal", "nodeSelector": {"pool": "metal"}}]}})
+    )
+    node.helm("upgrade", "elbowroom", CHART, "--reuse-values", "--values=-", "--wait", input=chosen)
+    counts = {"agent": 0, "agent-metal": 1, "backend": 1, "ingest": 2, "maintenance": 1}
+    node.until(lambda: {name: len(node.pods(name)) for name in counts} == counts, "the old pods to go")
+    assert_stores_new_samples(node)
+    node.until(lambda: any(pod["name"] == "borrower" and pod["borrower"] for pod in node.ask("pods")), "the borrower")
+    assert phase(node, "borrower") == "Running"
+    pods = [pod for name in ("backend", "ingest", "maintenance") for pod in node.pods(name)]
+    assert {status["restartCount"] for pod in pods for status in pod["status"]["containerStatuses"]} == {0}
+    assert not [event for event in node.audit("elbowroom-ingest") if event["responseStatus"]["code"] == 403]

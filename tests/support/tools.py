@@ -11,6 +11,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "elbowroom"
 DATA = Path(os.environ.get("ELBOWROOM_TEST_DATA") or ROOT.parent / "shared" / "data")
+RELEASED = "1886412"  # what users run, and upgrade from
 
 # conda-forge environments: their packages, and the programs taken from them. None goes on the PATH, because
 # MySQL's holds a protoc and an openssl of its own.
@@ -30,6 +31,7 @@ ENVIRONMENTS = {
         ],
     ),
     "grpcurl": (["grpcurl"], ["grpcurl"]),
+    "actionlint": (["actionlint", "shellcheck"], ["actionlint", "shellcheck"]),
     "coredns": (["coredns"], ["coredns"]),
 }
 _PATHS = {name: CACHE / folder / "bin" / name for folder, (_, names) in ENVIRONMENTS.items() for name in names}
@@ -57,6 +59,16 @@ def data(relative):
     if not path.exists():
         pytest.skip(f"no outside data: set ELBOWROOM_TEST_DATA to a folder that holds {relative}")
     return path
+
+
+def released(folder, *paths):
+    """Unpacks these paths of the released commit into `folder`, and returns that."""
+    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASED, *paths], capture_output=True)
+    if archive.returncode:
+        missing(f"the released commit {RELEASED} is not in this checkout: fetch the whole history")
+    folder.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return folder
 
 
 def install():

@@ -2,9 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Generator
 from pathlib import Path
-from typing import Any, cast
 
 import click
 
@@ -39,7 +37,7 @@ def command(
     """
     responses = stored_samples(endpoint, nodes, since, until, rollups=rollups)
     # Its progress bar hides the cursor until it is closed.
-    click.get_current_context().with_resource(contextlib.closing(cast(Generator[Any], responses)))
+    click.get_current_context().with_resource(contextlib.closing(responses))
     first = next(responses, None)
     if first is None:
         remedy = "the first are made after ten minutes" if rollups else "--rollups reaches further back"

@@ -1,4 +1,4 @@
-"""What `export`, `replay` and `backtest` share: trace files, a backend's stored samples, and files to write."""
+"""What `export` and `backtest` share: a backend's stored samples, and files to write."""
 
 import contextlib
 import datetime
@@ -8,19 +8,21 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
 import click
 
-from elbowroom.backend.traces.reader import NodeTrace, read_traces
 from elbowroom.cli import output
 from elbowroom.cli.client import connect
+from elbowroom.cli.trace_files import load_traces
 from elbowroom.v1 import fleet_pb2
 from elbowroom.v1.endpoint import Endpoint
 from elbowroom.v1.errors import ElbowroomError
 from elbowroom.v1.fleet_pb2_grpc import FleetServiceStub
+
+__all__ = ["TARGET", "Moment", "load_traces", "stored_samples", "writing"]
 
 TARGET = click.Path(dir_okay=False, path_type=Path)
 _AGO = re.compile(r"(\d{1,6}(?:\.\d+)?)([smhd])")
@@ -42,18 +44,9 @@ class Moment(click.ParamType[float]):
         return max(0.0, moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp())
 
 
-def load_traces(paths: Sequence[Path]) -> list[NodeTrace]:
-    with output.progress() as bar:
-        task = bar.add_task("Reading", total=sum(path.stat().st_size for path in paths) or None)
-        traces = read_traces(paths, lambda count: bar.advance(task, count))
-    for note in traces.notes:
-        click.echo(f"elbowroom: {output.plain(note).plain}", err=True)
-    return traces.nodes
-
-
 def stored_samples(
     endpoint: Endpoint, nodes: Sequence[str], since: float | None, until: float | None, *, rollups: bool
-) -> Iterator[fleet_pb2.ExportSamplesResponse]:
+) -> Generator[fleet_pb2.ExportSamplesResponse]:
     """Node by node, oldest first."""
     request = fleet_pb2.ExportSamplesRequest(nodes=nodes, rollups=rollups)
     for bound, seconds in ((request.start, since), (request.end, until)):

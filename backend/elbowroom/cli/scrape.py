@@ -1,5 +1,6 @@
 """Fetches a scheduler's /metrics: from its own port, or through the API server's proxy to its pod."""
 
+import asyncio
 import re
 import ssl
 from dataclasses import dataclass
@@ -8,9 +9,9 @@ from pathlib import Path
 import click
 import httpx2
 import lightkube
-from lightkube.config import client_adapter
 
-from elbowroom.backend.kube.client import API_ERRORS, describe, load_config
+from elbowroom.backend.kube.client import API_ERRORS, describe, load_credentials
+from elbowroom.backend.kube.transport import Transport
 from elbowroom.cli.client import TIMEOUT_SECONDS
 from elbowroom.cli.histograms import Scrape, parse_scrape
 from elbowroom.v1.errors import ElbowroomError
@@ -18,6 +19,7 @@ from elbowroom.v1.secrets import parse_tokens, read_secret
 
 _POD = re.compile(r"(?:([a-z0-9-]+)/)?([a-z0-9][a-z0-9.-]*)(?::(\d{1,5}))?")
 _SCHEDULER_PORT = 10259
+_MAX_BYTES = 16 * 2**20  # a scheduler's page has under one
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Target:
         tokens = parse_tokens(read_secret(self.token_file), self.token_file) if self.token_file else []
         headers = {"Authorization": f"Bearer {tokens[0]}"} if tokens else {}
         url = url.copy_with(path="/metrics") if url.path == "/" else url
-        return httpx2.get(url, headers=headers, verify=verify, timeout=TIMEOUT_SECONDS)
+        return asyncio.run(_get(httpx2.AsyncClient(headers=headers, verify=verify), url))
 
     def _by_proxy(self, pod: str) -> httpx2.Response:
         match = _POD.fullmatch(pod)
@@ -72,9 +74,10 @@ class Target:
                 "--scheduler-pod takes [NAMESPACE/]NAME[:PORT], such as kube-system/kube-scheduler-a"
             )
         namespace, name, port = match[1] or "kube-system", match[2], match[3] or _SCHEDULER_PORT
-        with client_adapter.Client(load_config(self.kubeconfig), client_adapter.ConnectionParams()) as http:
-            path = f"/api/v1/namespaces/{namespace}/pods/https:{name}:{port}/proxy/metrics"
-            return http.get(path, timeout=TIMEOUT_SECONDS)
+        credentials = load_credentials(self.kubeconfig)
+        server, transport = credentials.latest.config.cluster.server, Transport(credentials, patient=True)
+        http = httpx2.AsyncClient(base_url=server, transport=transport, trust_env=False)
+        return asyncio.run(_get(http, f"/api/v1/namespaces/{namespace}/pods/https:{name}:{port}/proxy/metrics"))
 
     def _remedy(self, status: int) -> str:
         if status not in (401, 403):
@@ -83,3 +86,17 @@ class Target:
             allowed = "--authorization-always-allow-paths with /metrics, as the proxy passes no token on"
             return f"you need get on pods/proxy, and the scheduler needs {allowed}"
         return "pass --scheduler-token-file with a token that may get the non-resource URL /metrics"
+
+
+async def _get(http: httpx2.AsyncClient, url: httpx2.URL | str) -> httpx2.Response:
+    """The whole answer, if it is within the limits on size and time."""
+    content = bytearray()
+    # Asked for unpacked and read raw, so that its size on the wire is its size.
+    request = http.stream("GET", url, headers={"Accept-Encoding": "identity"}, timeout=None)
+    async with http, asyncio.timeout(TIMEOUT_SECONDS), request as response:
+        async for block in response.aiter_raw():
+            content += block
+            if len(content) > _MAX_BYTES:
+                raise httpx2.TransportError(f"its answer is over {_MAX_BYTES >> 20} MiB")
+    headers = {"Content-Type": response.headers.get("Content-Type", "text/plain")}
+    return httpx2.Response(response.status_code, headers=headers, content=bytes(content), request=response.request)

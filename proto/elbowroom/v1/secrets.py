@@ -7,13 +7,18 @@ from elbowroom.v1.errors import ElbowroomError
 from elbowroom.v1.limits import MAX_TOKEN_LENGTH
 
 _TOKEN = re.compile(rb"[ -~]{1,%d}" % MAX_TOKEN_LENGTH)
+_MAX_BYTES = 4 * 2**20  # a system's whole bundle of authorities has a quarter of one
 
 
 def read_secret(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            content = file.read(_MAX_BYTES + 1)
     except OSError as error:
         raise ElbowroomError(f"cannot read {path}: {error.strerror}; check the path and its permissions") from error
+    if len(content) > _MAX_BYTES:
+        raise ElbowroomError(f"{path} is over {_MAX_BYTES >> 20} MiB, which no key or token is; check the path")
+    return content
 
 
 def parse_tokens(content: bytes, path: Path) -> list[str]:

@@ -102,12 +102,12 @@ def test_a_broken_or_ambiguous_trace_names_its_line_and_the_cause(read, content,
         read(PLAIN, content)
 
 
-def test_a_stray_byte_does_not_make_two_nodes_of_one_and_the_reading_is_announced(read):
-    content = "time,node,cpu_used,note\n1,nœud,1,\n2,nœud,1,".encode() + b"\xe9\n"
-    assert len({name for name, _ in read(content)}) == 1
+def test_a_stray_byte_does_not_make_two_nodes_of_one(read):
+    content = "time,node,cpu_used,note\n1,nœud,1,\n2,nœud,1,".encode() + b"\xe9"
+    with pytest.raises(ElbowroomError, match=r"line 3: this is not utf-8 text.*--encoding"):
+        read(content + b"\n", encoding="utf8")
+    assert [name for name, _ in read(content + b" and more\n")] == ["nÅ“ud"] * 2
     assert "read as cp1252, which gives the name nÅ“ud; if wrong, pass --encoding" in read.traces.notes[0]
-    with pytest.raises(ElbowroomError, match="line 3: this is not utf-8 text"):
-        read(content, encoding="utf8")
 
 
 @pytest.mark.parametrize(("name", "encoding"), [("узел-1", "cp1251"), ("ノード", "shift_jis")])
