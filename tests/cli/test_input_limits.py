@@ -28,7 +28,7 @@ def refusal(*arguments):
 @pytest.mark.parametrize("reader", READERS)
 def test_yaml_that_expands_without_bound_or_never_ends_is_refused(tmp_path, reader):
     (tmp_path / "file").write_text((MERGES if reader == "settings" else ALIASES) + "spec: {containers: []}\n")
-    assert "over 1,000,000 values" in refusal(*READERS[reader], tmp_path / "file")
+    assert "over 300,000 values" in refusal(*READERS[reader], tmp_path / "file")
     assert "MiB" in refusal(*READERS[reader], "/dev/zero")
 
 
@@ -42,7 +42,7 @@ def test_a_token_file_without_end_is_refused():
     assert "over 4 MiB" in refusal("nodes", "--backend=127.0.0.1:1", "--token-file=/dev/zero")
 
 
-def test_a_metrics_page_without_end_is_refused():
+def test_a_metrics_page_without_end_is_refused(tmp_path):
     class Endless(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(200)
@@ -53,4 +53,6 @@ def test_a_metrics_page_without_end_is_refused():
 
     with http.server.HTTPServer(("127.0.0.1", 0), Endless) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
-        assert "over 16 MiB" in refusal("latency", f"--url=http://127.0.0.1:{server.server_port}")
+        assert "over 16 MiB" in refusal(
+            "latency", "start", f"--state={tmp_path}/state", f"--url=http://127.0.0.1:{server.server_port}"
+        )

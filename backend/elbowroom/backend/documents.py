@@ -7,7 +7,7 @@ from typing import Any, cast
 import chardet
 import yaml
 
-MAX_VALUES = 1_000_000  # keys and values in one file, with its aliases expanded
+MAX_VALUES = 300_000  # keys and values in one file, with its aliases expanded
 MAX_CHARACTERS = 32 * 2**20  # likewise
 MAX_DEPTH = 100
 
@@ -43,6 +43,18 @@ class Loader(yaml.CSafeLoader):
             if isinstance(key, yaml.ScalarNode) and key.value != "<<":
                 key.tag = "tag:yaml.org,2002:str"
         return super().construct_mapping(node, deep)
+
+
+def describe(error: yaml.MarkedYAMLError) -> str:
+    """What follows the file's name in a message."""
+    line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+    hints = {
+        "cannot start any token": "such as a tab",
+        "not allowed in this context": "as with a wrong indent or a no-break space",
+    }
+    return f"{line}: {error.problem}" + "".join(
+        f", {hint}" for words, hint in hints.items() if words in str(error.problem)
+    )
 
 
 def check_size(content: bytes | str) -> None:

@@ -54,8 +54,7 @@ def parse_settings(content: bytes, path: Path) -> Settings:
         # Lax, because YAML reads 1e-3 as text.
         return msgspec.convert({} if document is None else document, Settings, strict=False)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ElbowroomError(f"{path}{line}: {error.problem}; mend the YAML") from error
+        raise ElbowroomError(f"{path}{documents.describe(error)}; mend the YAML") from error
     except yaml.YAMLError as error:
         raise ElbowroomError(f"{path} is not text that YAML allows; save it as UTF-8") from error
     except (LookupError, AttributeError) as error:  # how PyYAML fails on "!!bool maybe"

@@ -34,8 +34,9 @@ def read_pod(file: IO[bytes]) -> PodToPlace:
             raise ValueError(f"its pod or workload is over {MAX_POD_BYTES >> 20} MiB, which no cluster would store")
         manifest_pod(msgspec.json.decode(manifest), {})
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ElbowroomError(f"{file.name}{line}: {error.problem}; check it with 'kubectl apply --dry-run'") from error
+        raise ElbowroomError(
+            f"{file.name}{documents.describe(error)}; check it with 'kubectl apply --dry-run'"
+        ) from error
     except (yaml.YAMLError, RecursionError, TypeError, OverflowError, AttributeError, LookupError) as error:
         # PyYAML raises the last two for a tag on a value that does not suit it.
         raise ElbowroomError(f"{file.name} is not a manifest: give YAML or JSON") from error
