@@ -14,8 +14,8 @@ from elbowroom.backend.fleet.facts import NodeSettings
 from elbowroom.backend.fleet.fleet import STALE_AFTER_SECONDS
 from elbowroom.backend.fleet.workloads import WorkloadSettings
 from elbowroom.backend.oversubscription.settings import ControllerSettings, OversubscriptionSettings
+from elbowroom.backend.retention_settings import RetentionSettings
 from elbowroom.backend.scoring.settings import ScoringSettings
-from elbowroom.backend.store.retention import RetentionSettings
 from elbowroom.v1.errors import ElbowroomError
 
 log = logging.getLogger(__name__)

@@ -12,6 +12,7 @@ from yarl import URL
 
 from elbowroom.backend.api import http_bodies, http_connections
 from elbowroom.backend.api.http_bodies import CONCURRENT_LARGE_BODIES
+from elbowroom.v1 import oversubscription_pb2, oversubscription_pb2_grpc, scoring_pb2, scoring_pb2_grpc
 from elbowroom.v1.limits import MAX_HTTP_BODY_BYTES
 from tests.support.certificates import replace
 from tests.support.ports import POST_ROUTES, as_bearer, open_ports
@@ -166,9 +167,14 @@ def test_with_more_callers_than_descriptors_idle_ones_make_room_and_the_log_stay
     assert "Traceback" not in backend.process.log
 
 
-@pytest.mark.parametrize(("length", "status"), [(320, 200), (321, 400)])
-def test_one_limit_holds_for_a_nodes_name_however_it_is_sent(backend, length, status):
-    name = "n" * length
-    questions = {"NodeNames": [name]}, {"Nodes": {"items": [{"metadata": {"name": name}}]}}
-    for question in questions:
-        assert httpx2.post(f"{backend.url}/extender/prioritize", json=question, trust_env=False).status_code == status
+def test_one_limit_holds_for_a_nodes_name_however_it_is_sent(backend):
+    scores = scoring_pb2_grpc.ScoringServiceStub(backend.channel).ScoreNodes, scoring_pb2.ScoreNodesRequest
+    stub = oversubscription_pb2_grpc.OversubscriptionServiceStub(backend.channel)
+    offers = stub.GetRecommendations, oversubscription_pb2.GetRecommendationsRequest
+    for length, status, code in ((320, 200, "OK"), (321, 400, "INVALID_ARGUMENT")):
+        name = "n" * length
+        for question in ({"NodeNames": [name]}, {"Nodes": {"items": [{"metadata": {"name": name}}]}}):
+            answer = httpx2.post(f"{backend.url}/extender/prioritize", json=question, trust_env=False, timeout=60)
+            assert answer.status_code == status
+        for call, request in (scores, offers):
+            assert call.future(request(nodes=[name])).code().name == code

@@ -8,7 +8,7 @@ from elbowroom.backend.oversubscription.lender import OfferEngine
 from elbowroom.backend.oversubscription.offer import Offer
 from elbowroom.v1 import oversubscription_pb2 as pb
 from elbowroom.v1 import oversubscription_pb2_grpc
-from elbowroom.v1.limits import MAX_NAME_LENGTH, MAX_SYSTEMS
+from elbowroom.v1.limits import MAX_ASKED_NAME_LENGTH, MAX_SYSTEMS
 
 
 class OversubscriptionService(oversubscription_pb2_grpc.OversubscriptionServiceServicer):
@@ -23,8 +23,8 @@ class OversubscriptionService(oversubscription_pb2_grpc.OversubscriptionServiceS
         request: pb.GetRecommendationsRequest,
         context: grpc.aio.ServicerContext[pb.GetRecommendationsRequest, pb.GetRecommendationsResponse],
     ) -> pb.GetRecommendationsResponse:
-        if len(request.nodes) > MAX_SYSTEMS or any(len(name) > MAX_NAME_LENGTH for name in request.nodes):
-            limits = f"at most {MAX_SYSTEMS} nodes, each in at most {MAX_NAME_LENGTH} characters"
+        if len(request.nodes) > MAX_SYSTEMS or any(len(name) > MAX_ASKED_NAME_LENGTH for name in request.nodes):
+            limits = f"at most {MAX_SYSTEMS} nodes, each in at most {MAX_ASKED_NAME_LENGTH} characters"
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"name {limits}")
         response = pb.GetRecommendationsResponse()
         async for name in paced(request.nodes or sorted(self._offers.fleet.nodes)):

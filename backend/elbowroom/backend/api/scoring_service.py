@@ -19,7 +19,7 @@ from elbowroom.backend.scoring.ranking import Ranking
 from elbowroom.backend.scoring.stopwatch import Stopwatch
 from elbowroom.v1 import scoring_pb2, scoring_pb2_grpc
 from elbowroom.v1.errors import ElbowroomError
-from elbowroom.v1.limits import MAX_SYSTEMS
+from elbowroom.v1.limits import MAX_ASKED_NAME_LENGTH, MAX_SYSTEMS
 
 _Context = grpc.aio.ServicerContext[Any, Any]
 _Request = scoring_pb2.ScoreNodesRequest | scoring_pb2.SelectNodeRequest | scoring_pb2.WatchScoresRequest
@@ -133,6 +133,8 @@ class ScoringService(scoring_pb2_grpc.ScoringServiceServicer):
         return ranking
 
     def _names(self, request: _Request) -> list[str] | None:
+        if max(map(len, request.nodes), default=0) > MAX_ASKED_NAME_LENGTH:
+            raise ElbowroomError(f"a node's name has over {MAX_ASKED_NAME_LENGTH} characters")
         if len(request.nodes) > MAX_SYSTEMS:
             raise ElbowroomError(f"{len(request.nodes)} nodes are named: name at most {MAX_SYSTEMS}, or none for all")
         return list(dict.fromkeys(map(self._pipeline.node_name, request.nodes))) or None
