@@ -4,6 +4,7 @@ import importlib
 import os
 import signal
 import sys
+import threading
 
 import click
 
@@ -62,7 +63,7 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     for number in (signal.SIGTERM, signal.SIGHUP):
         # As an exception, these remove a half-written file and restore the cursor. One that nohup ignores stays so.
-        if signal.getsignal(number) == signal.SIG_DFL:
+        if signal.getsignal(number) == signal.SIG_DFL and threading.current_thread() is threading.main_thread():
             signal.signal(number, lambda received, _frame: sys.exit(128 + received))
     try:
         code = cli.main(prog_name="elbowroom", standalone_mode=False)

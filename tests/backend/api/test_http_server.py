@@ -155,14 +155,13 @@ async def test_a_connection_that_asks_nothing_is_closed_and_one_in_use_is_kept(p
 def test_with_more_callers_than_descriptors_idle_ones_make_room_and_the_log_stays_short(backend):
     process = psutil.Process(backend.process.pid)
     host, port = backend.http_address.split(":")
-    with contextlib.ExitStack() as stack:
-        # With the second limit, descriptors run out before the port's own share of them does.
-        for limit in (200, process.num_fds() + 4):
-            process.rlimit(resource.RLIMIT_NOFILE, (limit, 200))
+    # With the first limit, descriptors run out before the port's own share of them does.
+    for limit in (process.num_fds() + 4, 200):
+        process.rlimit(resource.RLIMIT_NOFILE, (limit, 200))
+        with contextlib.ExitStack() as stack:
             for _ in range(300):
                 stack.enter_context(socket.create_connection((host, port)))
             assert backend.get("/healthz") == "ok\n"
-            stack.close()
     assert 1 <= backend.process.log.count("idle ones are being closed") <= 3
     assert "Traceback" not in backend.process.log
 

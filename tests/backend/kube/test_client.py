@@ -1,18 +1,21 @@
 import asyncio
+import base64
 import contextlib
 import datetime
 import functools
+import http.server
 import json
 import shutil
 import ssl
 import subprocess
+import threading
 
 import lightkube
 import pytest
 import yaml
 from lightkube.resources.authentication_v1 import SelfSubjectReview
 
-from elbowroom.backend.kube.client import API_ERRORS, connect
+from elbowroom.backend.kube.client import API_ERRORS, connect, load_config
 from elbowroom.backend.kube.transport import streaming_client
 from elbowroom.v1.errors import ElbowroomError
 from tests.support.certificates import Authority, replace
@@ -88,8 +91,8 @@ def plugin(folder, **status):
 
 async def who(client):
     """The user's name as the API server sees it, once it is known that a watch would be let in too."""
-    async with streaming_client(client.config) as http:
-        assert (await http.get("/api")).status_code == 200
+    async with streaming_client(client.config) as watch:
+        assert (await watch.get("/api")).status_code == 200
     return (await client.create(SelfSubjectReview())).status.userInfo.username
 
 
@@ -132,7 +135,8 @@ async def test_a_user_who_impersonates_another_is_that_other(plane, tmp_path):
     assert await as_kubectl(write(tmp_path / "config", usual(plane), user)) == "carol"
 
 
-async def test_tls_server_name_and_proxy_url_are_followed(plane, authority, tmp_path):
+@pytest.mark.parametrize("scheme", ["http", "socks5"])
+async def test_tls_server_name_and_proxy_url_are_followed(plane, authority, tmp_path, scheme):
     cluster = {"server": plane.url, "certificate-authority": str(authority.path), "tls-server-name": "localhost"}
     user = {"token": plane.tokens["nobody"]}
     assert await as_kubectl(write(tmp_path / "direct", cluster, user)) == "nobody"
@@ -143,15 +147,20 @@ async def test_tls_server_name_and_proxy_url_are_followed(plane, authority, tmp_
                 writer.write(data)
 
     async def tunnel(reader, writer):
-        assert (await reader.readuntil(b"\r\n\r\n")).startswith(b"CONNECT 127.0.0.1:1 ")
+        if scheme == "http":
+            assert (await reader.readuntil(b"\r\n\r\n")).startswith(b"CONNECT 127.0.0.1:1 ")
+            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        else:
+            await reader.readexactly((await reader.readexactly(2))[1])  # the ways to log in
+            writer.write(b"\5\0")
+            writer.write(b"\5\0" + (await reader.readexactly(10))[2:])
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", plane.port)
-        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
         await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
 
     async with await asyncio.start_server(tunnel, "127.0.0.1", 0) as proxy:
         cluster |= {
             "server": "https://127.0.0.1:1",
-            "proxy-url": f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}",
+            "proxy-url": f"{scheme}://127.0.0.1:{proxy.sockets[0].getsockname()[1]}",
         }
         assert await as_kubectl(write(tmp_path / "proxied", cluster, user)) == "nobody"
 
@@ -169,6 +178,41 @@ def test_a_plugin_that_fails_is_one_line_with_its_own_words(tmp_path, capfd):
     with pytest.raises(ElbowroomError, match=r"credential plugin failed .*please log in"):
         connect(write(tmp_path / "config", {"server": "https://127.0.0.1:1"}, user))
     assert capfd.readouterr().err == ""
+
+
+def test_an_oidc_token_is_renewed_only_at_a_trusted_provider_and_saved_for_kubectl(authority, tmp_path, monkeypatch):
+    def jwt(expiry):
+        return f"e30.{base64.urlsafe_b64encode(json.dumps({'exp': expiry}).encode()).decode().rstrip('=')}.e30"
+
+    new = {"id_token": jwt(2**32), "refresh_token": "second", "access_token": "unused"}
+    asked = []
+
+    class Provider(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.rfile.read(int(self.headers.get("Content-Length", 0))))
+            body = json.dumps(new | {"token_endpoint": f"{issuer}/token"}).encode()
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+
+        do_POST = do_GET
+
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(*authority.issue("provider"))
+    monkeypatch.setenv("no_proxy", "*")
+    with http.server.HTTPServer(("127.0.0.1", 0), Provider) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        issuer = f"https://127.0.0.1:{server.server_port}"
+        stored = {"idp-issuer-url": issuer, "client-id": "me", "id-token": jwt(1), "refresh-token": "first"}
+        user = {"auth-provider": {"name": "oidc", "config": stored}}
+        with pytest.raises(ElbowroomError, match="cannot be renewed"):
+            load_config(write(tmp_path / "config", {"server": "https://127.0.0.1:1"}, user))
+        assert asked == []
+        stored["idp-certificate-authority"] = str(authority.path)
+        config = load_config(write(tmp_path / "config", {"server": "https://127.0.0.1:1"}, user))
+        server.shutdown()
+    assert config.user.token == new["id_token"]
+    saved = yaml.safe_load((tmp_path / "config").read_text())["users"][0]["user"]["auth-provider"]["config"]
+    assert saved == stored | {"id-token": new["id_token"], "refresh-token": "second"}
 
 
 def pass_time(client, seconds):

@@ -5,7 +5,9 @@ asyncio's own server takes connections until the descriptors run out, and then l
 
 import asyncio
 import contextlib
+import itertools
 import resource
+import select
 import socket
 import ssl
 import time
@@ -46,6 +48,8 @@ class Connections:
     ) -> None:
         loop = asyncio.get_running_loop()
         sweeping = asyncio.create_task(self._sweep())
+        callers = select.poll()
+        callers.register(listener, select.POLLIN)
         try:
             while True:
                 try:
@@ -53,14 +57,15 @@ class Connections:
                 except ConnectionError:  # the caller gave up while it waited
                     continue
                 except OSError as error:
-                    self._make_room(len(self._open) - 8, f"no connection can be taken ({error.strerror})")
-                    await asyncio.sleep(_PAUSE_SECONDS)
+                    # Linux says that descriptors have run out even if no caller waits.
+                    freed = callers.poll(0) and self._make_room(f"no connection can be taken ({error.strerror})")
+                    await asyncio.sleep(0 if freed else _PAUSE_SECONDS)
                     continue
                 limit = _limit()
                 if len(self._open) >= limit:
                     self._forget_closed()
                 if len(self._open) >= limit:
-                    self._make_room(limit - 1, f"{limit} connections are open")
+                    self._make_room(f"{limit} connections are open")
                 accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 opening = asyncio.create_task(loop.connect_accepted_socket(protocol, accepted, ssl=tls))
                 opening.add_done_callback(lambda task: task.cancelled() or task.exception())  # a failed handshake
@@ -87,10 +92,14 @@ class Connections:
                 connection.busy, connection.deadline = False, time.monotonic() + IDLE_SECONDS
                 self._open[number] = self._open.pop(number)
 
-    def _make_room(self, keep: int, cause: str) -> None:
+    def _make_room(self, cause: str) -> bool:
+        """Drops one connection, if there is any: a busy one only if all are."""
         self._complain(f"{cause}, so idle ones are being closed")
-        for number in sorted(self._open, key=lambda each: self._open[each].busy)[: len(self._open) - keep]:
+        idle = (number for number, each in self._open.items() if not each.busy)
+        number = next(itertools.chain(idle, self._open), None)
+        if number is not None:
             self._drop(number)
+        return number is not None
 
     def _drop(self, number: int) -> None:
         connection = self._open.pop(number)

@@ -14,7 +14,7 @@ from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
-from elbowroom.backend.api.http_bodies import Bodies
+from elbowroom.backend.api.http_bodies import CONCURRENT_LARGE_BODIES, LARGE_BODY_SECONDS, SMALL_BODY_BYTES, Bodies
 from elbowroom.backend.api.http_connections import Connections
 from elbowroom.backend.security import listener
 from elbowroom.backend.security.guard import Guard
@@ -22,6 +22,8 @@ from elbowroom.backend.security.refusal import RefusedError, release_frames
 from elbowroom.backend.security.tokens import bearer
 from elbowroom.v1.errors import ElbowroomError
 from elbowroom.v1.limits import MAX_HTTP_BODY_BYTES
+
+__all__ = ["CONCURRENT_LARGE_BODIES", "LARGE_BODY_SECONDS", "SMALL_BODY_BYTES", "HttpServer", "start_http"]
 
 log = logging.getLogger(__name__)
 

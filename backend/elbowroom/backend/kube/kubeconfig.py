@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import logging
 import math
+import ssl
 import tempfile
 import time
 import urllib.parse
@@ -24,6 +25,7 @@ from elbowroom.backend.kube.access import Access, access_by
 from elbowroom.v1.errors import ElbowroomError
 
 MAX_BYTES = 16 * 2**20
+_RENEWED = ("id-token", "refresh-token", "access-token", "expiry")
 _Files = dict[Path, dict[str, Any]]
 
 
@@ -58,14 +60,17 @@ class Kubeconfig:
         _, context = _entry(files, "context", self._context)
         cluster_file, cluster = _entry(files, "cluster", context.get("cluster"))
         user_file, user = _entry(files, "user", context["user"]) if context.get("user") else (cluster_file, {})
+        given = _with_oidc_defaults(_anchored(user, user_file))
         chosen = {
             "contexts": [{"name": "chosen", "context": {"cluster": "chosen", "user": "chosen"}}],
             "clusters": [{"name": "chosen", "cluster": _anchored(cluster, cluster_file)}],
-            "users": [{"name": "chosen", "user": _anchored(user, user_file)}],
+            "users": [{"name": "chosen", "user": given}],
         }
 
         def save() -> None:
             """An OIDC provider may accept a refresh token only once, so kubectl needs the next one too."""
+            renewed = given["auth-provider"]["config"]
+            user["auth-provider"]["config"] |= {key: renewed[key] for key in _RENEWED if key in renewed}
             user_file.write_text(yaml.safe_dump(files[user_file]))
 
         options = {"config_base_path": user_file.absolute().parent, "config_persister": save, "temp_file_path": folder}
@@ -122,6 +127,16 @@ def _anchored(entry: dict[str, Any], file: Path) -> dict[str, Any]:
     return {
         key: str(file.absolute().parent / value) if key in paths else value for key, value in entry.items() if value
     }
+
+
+def _with_oidc_defaults(user: dict[str, Any]) -> dict[str, Any]:
+    """kubectl's. Given no authority, the loader would not verify the provider that it sends the refresh token to."""
+    provider = user.get("auth-provider") or {}
+    if provider.get("name") != "oidc":
+        return user
+    paths = ssl.get_default_verify_paths()
+    defaults = {"client-secret": "", "idp-certificate-authority": paths.cafile or paths.openssl_cafile}
+    return user | {"auth-provider": provider | {"config": defaults | provider["config"]}}
 
 
 def _impersonation(user: dict[str, Any]) -> Iterator[tuple[str, str]]:
