@@ -85,12 +85,12 @@ def _as_it_is_read(schema: Schema, types: dict[str, Schema]) -> Schema:
 def values_schema() -> Schema:
     switch = one_of("off", "dry-run", "on", False, True)
     image, service = reference("image"), reference("service")
-    any_pod = {"resources": reference("resources"), "podLabels": LABELS, "podAnnotations": LABELS}
+    any_pod: dict[str, Schema] = {"resources": reference("resources"), "podLabels": LABELS, "podAnnotations": LABELS}
     any_pod |= {"priorityClassName": TEXT, "seLinuxOptions": reference("seLinuxOptions")}
     any_pod |= {"nodeSelector": LABELS, "tolerations": OBJECTS, "affinity": ANY_OBJECT}
     pod = any_pod | dict.fromkeys(("extraEnv", "extraEnvFrom", "extraVolumes", "extraVolumeMounts"), OBJECTS)
     ours = pod | {"extraArgs": TEXTS}
-    agent = ours | {
+    agent: dict[str, Schema] = ours | {
         "capabilities": {"type": "array", "items": matching("^[A-Z_]+$") | {"not": {"pattern": "^(ALL$|CAP_)"}}},
         "podCounters": FLAG,
         "resctrl": FLAG,

@@ -180,7 +180,7 @@ def test_a_plugin_that_fails_is_one_line_with_its_own_words(tmp_path, capfd):
     assert capfd.readouterr().err == ""
 
 
-def test_an_oidc_token_is_renewed_only_at_a_trusted_provider_and_saved_for_kubectl(authority, tmp_path, monkeypatch):
+def test_an_oidc_token_is_renewed_only_at_a_trusted_provider_and_saved_for_kubectl(plane, tmp_path, monkeypatch):
     def jwt(expiry):
         return f"e30.{base64.urlsafe_b64encode(json.dumps({'exp': expiry}).encode()).decode().rstrip('=')}.e30"
 
@@ -196,7 +196,7 @@ def test_an_oidc_token_is_renewed_only_at_a_trusted_provider_and_saved_for_kubec
         do_POST = do_GET
 
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(*authority.issue("provider"))
+    tls.load_cert_chain(plane.ca_file, plane.ca_file.with_suffix(".key"))
     monkeypatch.setenv("no_proxy", "*")
     with http.server.HTTPServer(("127.0.0.1", 0), Provider) as server:
         server.socket = tls.wrap_socket(server.socket, server_side=True)
@@ -207,7 +207,7 @@ def test_an_oidc_token_is_renewed_only_at_a_trusted_provider_and_saved_for_kubec
         with pytest.raises(ElbowroomError, match="cannot be renewed"):
             load_config(write(tmp_path / "config", {"server": "https://127.0.0.1:1"}, user))
         assert asked == []
-        stored["idp-certificate-authority"] = str(authority.path)
+        stored["idp-certificate-authority"] = str(plane.ca_file)
         config = load_config(write(tmp_path / "config", {"server": "https://127.0.0.1:1"}, user))
         server.shutdown()
     assert config.user.token == new["id_token"]
