@@ -1,10 +1,13 @@
 import json
 import os
+import shlex
 import subprocess
 import sys
 
 import pytest
 
+from elbowroom.agent.spool_folder import spool_problem
+from elbowroom.backend.fleet.facts import node_facts
 from tests.support.cgroups import PodCgroups
 from tests.support.hosts import CLOCK, CPUS, Host, need_perf_events
 from tests.support.processes import ELBOWROOM, cli_json, environment, run_cli
@@ -94,3 +97,44 @@ def test_a_low_descriptor_limit_is_raised_or_named(tmp_path):
     report, capabilities = doctor(host, tool("prlimit"), "--nofile=150")
     assert capabilities["memory_read"]["cause"] == "EMFILE: 210 file descriptors are needed, and the limit is 150"
     assert report["reading"]["ipc"] is not None
+
+
+def test_counters_that_count_a_clock_are_called_wrong(tmp_path):
+    need_perf_events()
+    host = Host(tmp_path, cpus=CPUS[-1:]).add_core_pmu().add_memory_channels()
+    result = run_cli("doctor", "--verify", "--json", "--root", host.root, "--node-name", "edge", check=False)
+    assert (result.returncode, "will load the machine" in result.stderr) == (1, True)
+    found = json.loads(result.stdout)["verification"]
+    verdicts = {check["quantity"]: check["verdict"] for check in found["sockets"][0]["checks"]}
+    assert (verdicts.pop("l3_misses"), verdicts.pop("page_faults") != "disagrees") == ("cannot be judged", True)
+    assert verdicts == dict.fromkeys(
+        ["instructions", "cycles", "memory_read", "memory_write", "memory_total"], "disagrees"
+    )
+
+    *command, annotation = shlex.split(found["annotate"])
+    assert command == ["kubectl", "annotate", "--overwrite", "node", "edge"]
+    stated = node_facts(dict([annotation.split("=")]), None).bandwidth
+    assert stated == pytest.approx(found["bytes_per_second"], rel=0.05)
+    perf = [tool("perf"), *shlex.split(found["perf_stat"])[1:]]
+    counted = subprocess.run(perf, env=environment({"SYSFS_PATH": host.root / "sys"}), capture_output=True, text=True)
+    assert counted.returncode == 0 and "uncore_imc_0/cas_count_write/" in counted.stderr, counted.stderr
+
+
+def test_the_doctor_says_why_capacity_is_less_and_what_the_spool_needs(tmp_path):
+    host = Host(tmp_path, cpus=range(16), real_proc=False)
+    host.write("sys/devices/system/cpu/isolated", "4-15")
+    host.write("sys/fs/selinux/enforce", 1)
+    text = run_cli("doctor", "--root", host.root).stdout
+    assert "CPUs 4-15 are left out: they are isolated" in text and "agent.seLinuxOptions.type=spc_t" in text
+
+
+@pytest.mark.parametrize(
+    ("label", "remedy"), [("system_u:system_r:container_t:s0:c1,c2", "seLinuxOptions"), ("unconfined", "--state-dir")]
+)
+def test_a_spool_that_cannot_be_written_is_traced_to_its_cause(tmp_path, label, remedy):
+    assert (spool_problem(tmp_path / "new/folder", label), list(tmp_path.iterdir())) == (None, [])
+    tmp_path.chmod(0o500)
+    program = "import sys; from elbowroom.agent.spool_folder import *; print(*spool_problem(Path('.'), sys.argv[1]))"
+    prefix = [tool("setpriv"), "--bounding-set", "-dac_override"] if os.geteuid() == 0 else []
+    text = subprocess.check_output([*prefix, sys.executable, "-c", program, label], cwd=tmp_path, text=True)
+    assert "Permission denied" in text and remedy in text

@@ -1,5 +1,6 @@
-"""What the node takes from Debian, by this machine's own apt sources: container tools, and a base image's files."""
+"""What the tests take from Debian, by this machine's own apt sources: container tools, a base image, and VMs."""
 
+import re
 import shutil
 import ssl
 import subprocess
@@ -37,7 +38,7 @@ def base_files():
     """A minimal Debian that finds packages where this machine does, as a company's own base image would."""
     base = CACHE / "node" / f"base-{SUITE}"
     if not base.exists():
-        with _made_aside(base) as draft:
+        with made_aside(base) as draft:
             command = [tool("debootstrap"), "--variant=minbase", SUITE, draft, _mirror()]
             run("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", *command)
             for bulky in ("var/cache/apt", "var/lib/apt/lists", "usr/share/doc", "usr/share/locale"):  # as in "slim"
@@ -47,8 +48,27 @@ def base_files():
     return base
 
 
+@contextmanager
+def downloaded(architecture, packages, kernel):
+    """The archives of `packages` with all that they need, and that of the kernel which the package `kernel` stands for.
+
+    apt gets lists of its own, so that this machine need not know the architecture.
+    """
+    with tempfile.TemporaryDirectory() as state:
+        for name in ("lists/partial", "archives/partial"):
+            Path(state, name).mkdir(parents=True)
+        settings = {"APT::Architecture": architecture, "APT::Architectures": architecture, "APT::Sandbox::User": "root"}
+        settings |= {"Dir::State": state, "Dir::State::status": "/dev/null", "Dir::Cache": state}
+        options = [f"-o{key}={value}" for key, value in settings.items()]
+        run(tool("apt-get"), *options, "update")
+        run("apt-get", *options, "install", "--yes", "--download-only", "--no-install-recommends", *packages)
+        image = re.search(r"Depends: (linux-image-\S+)", run("apt-cache", *options, "depends", kernel))[1]
+        run("apt-get", *options, "download", image, cwd=state)
+        yield list(Path(state, "archives").glob("*.deb")), next(Path(state).glob("*.deb"))
+
+
 def _unpack_programs():
-    with _made_aside(PROGRAMS) as draft, tempfile.TemporaryDirectory() as archives:
+    with made_aside(PROGRAMS) as draft, tempfile.TemporaryDirectory() as archives:
         Path(archives, "partial").mkdir()
         download = ["install", "--yes", "--download-only", "--reinstall", "--no-install-recommends"]
         run(
@@ -76,7 +96,7 @@ def _copy_pip_settings(root):
 
 
 @contextmanager
-def _made_aside(folder):
+def made_aside(folder):
     """So that a fetch that is cut short is not taken for a finished one."""
     draft = folder.with_suffix(".draft")
     shutil.rmtree(draft, ignore_errors=True)

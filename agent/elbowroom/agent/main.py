@@ -17,6 +17,7 @@ from elbowroom.agent.footprint import settle
 from elbowroom.agent.health import serve_health
 from elbowroom.agent.host.files import read_text
 from elbowroom.agent.sampler import HostOptions, Sampler
+from elbowroom.agent.spool_folder import spool_problem
 from elbowroom.v1 import source_pb2
 from elbowroom.v1.endpoint import Endpoint
 
@@ -46,6 +47,10 @@ def run_agent(host: HostOptions, options: AgentOptions, endpoint: Endpoint) -> N
         log.info("%s is system %s (%s); counters by %s", host.node_name, identity.system_uuid, identity.source, binding)
         for reason in identity.passed_over:
             log.warning("%s", reason)
+        for note in sampler.adjustments():
+            log.info("%s", note)
+        if problem := spool_problem(options.state_dir):
+            log.warning("%s; %s", *problem)
         boot_id = read_text(host.root / _BOOT_ID) or read_text(Path("/", _BOOT_ID)) or str(uuid.uuid4())
         settle()
         asyncio.run(_serve(_Sampling(sampler, Uplink(endpoint, spool, sampler.source(), boot_id), options), options))

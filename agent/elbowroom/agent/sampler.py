@@ -52,7 +52,7 @@ class Sampler:
         self._online_file = KernelFile(root / CPU_FOLDER / "online")
         self._online = self._online_file.read()
         self.topology = read_topology(root)
-        self._usage, self._pressure = Usage(root, self.topology), Pressure.of_machine(root)
+        self._usage, self._pressure = Usage(root, self.topology, not options.no_node), Pressure.of_machine(root)
         # The order is that of their claim on descriptors.
         binding_for = functools.partial(choose_binding, options.perf_binding)
         self.counters = Counters(root, self.topology, catalog, binding_for, self._budget)
@@ -73,9 +73,17 @@ class Sampler:
         if online is not None and online != self._online:
             self._online = online
             return self._sample_and_reshape(elapsed, wall_clock, with_pods)
-        readings = self._blank()
+        readings, openings = self._blank(), self.counters.openings
         self.counters.read(readings, elapsed)
+        if self._pod_counters and self.counters.openings != openings:
+            # What stopped the machine's counters, such as a CPU that left and came back, makes a pod's read as idle.
+            self._pod_counters.close()
+            self._pod_counters = self._new_pod_counters()
         return self._finish(readings, elapsed, wall_clock, with_pods)
+
+    def adjustments(self) -> list[str]:
+        """Why capacity or use is not what the kernel's totals say, in sentences."""
+        return self._usage.adjustments()
 
     def source(self) -> source_pb2.Source:
         """The same object for as long as nothing in it changes."""

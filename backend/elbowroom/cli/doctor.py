@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from pathlib import Path
 from typing import Any
 
 import click
@@ -10,9 +11,10 @@ from rich.text import Text
 
 from elbowroom.agent.host.files import format_cpus
 from elbowroom.agent.sampler import HostOptions, Sampler
-from elbowroom.cli import output
+from elbowroom.agent.spool_folder import selinux_warning, spool_problem
+from elbowroom.cli import doctor_verify, output
 from elbowroom.cli.host_options import host_options
-from elbowroom.cli.options import json_option
+from elbowroom.cli.options import FOLDER, json_option, option
 
 _SECONDS = 1.0
 _BUSIEST_PODS = 10
@@ -21,14 +23,27 @@ _STYLES = {"measured": "green", "estimated": "yellow", "unavailable": "red"}
 
 @click.command("doctor")
 @host_options
+@option("--state-dir", type=FOLDER, help="Check that the agent could keep its spool here.")
+@option("--verify", is_flag=True, help="Load each socket for a few seconds, and hold the counters against that load.")
 @json_option
-def command(host: HostOptions, as_json: bool) -> None:
-    """Show what this machine can measure, why not the rest, and one reading taken over a second."""
+def command(host: HostOptions, as_json: bool, state_dir: Path | None = None, verify: bool = False) -> None:
+    """Show what this machine can measure, why not the rest, and one reading taken over a second.
+
+    With --verify, it exits 1 if a counter disagrees with the load.
+    """
     report = examine(host)
+    problem = spool_problem(state_dir) if state_dir else selinux_warning(host.root)
+    report["spool_problem"] = problem and problem._asdict()
+    verification = report["verification"] = doctor_verify.run_verification(host) if verify else None
     if as_json:
         output.show_json(report)
+    elif verification:
+        output.show(*_machine(report), "", *doctor_verify.describe(verification))
+        click.echo("\n".join(doctor_verify.advice(verification)))
     else:
         output.show(*_machine(report), "", *_capabilities(report), "", *_reading(report["reading"]))
+    if verification and verification["verdict"] == "disagrees":
+        raise click.exceptions.Exit(1)
 
 
 def examine(host: HostOptions, seconds: float = _SECONDS) -> dict[str, Any]:
@@ -50,6 +65,7 @@ def examine(host: HostOptions, seconds: float = _SECONDS) -> dict[str, Any]:
             "passed_over": list(sampler.identity.passed_over),
         },
         "topology": source["topology"],
+        "adjustments": sampler.adjustments(),
         "perf_binding": counters.binding.name,
         "capabilities": source["capabilities"],
         "events": [
@@ -93,7 +109,9 @@ def _machine(report: dict[str, Any]) -> list[Table | Text]:
         *(("core type", f"{kind}: {count} CPUs") for kind, count in topology["core_types"].items()),
         ("L3 cache", f"{output.size(topology['l3_bytes'])}, instances {counts['l3_instances']}"),
         ("memory", output.size(topology["memory_bytes"])),
+        *(("capacity", note) for note in report["adjustments"]),
         ("perf binding", report["perf_binding"]),
+        *(("spool", text) for text in (report["spool_problem"] or {}).values()),
     ]
     machine = output.table(["", ""], rows, "This machine")
     machine.show_header = False

@@ -16,6 +16,8 @@ from tests.support.hosts import CLOCK, INTEL
         (errno.EACCES, Rights(2, True, False, False), "older than 5.8", "CAP_SYS_ADMIN"),
         (errno.EACCES, Rights(2, True, True, False), "security module", "SELinux"),
         (errno.EPERM, Rights(-1, False, False, True), "seccomp", "profile"),
+        (errno.EPERM, Rights(2, True, False, True), "seccomp", "agent.capabilities={PERFMON,SYS_ADMIN}"),
+        (errno.EPERM, Rights(2, False, True, True), "seccomp", "CRI-O"),
         (errno.EPERM, Rights(-1, True, True, False), "seccomp", "allow that call"),
         (errno.EMFILE, Rights(4, False, False, True), "file descriptors", "limit on open files"),
         (errno.ENOENT, Rights(4, False, False, True), "does not offer", "virtual PMU"),

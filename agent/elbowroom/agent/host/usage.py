@@ -8,7 +8,14 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from elbowroom.agent.host.files import KernelFile, number_after, read_text
+from elbowroom.agent.host.capacity import (
+    ISOLATED_FILES,
+    ZFS_CACHE_FILE,
+    parse_hugepages,
+    parse_zfs_cache,
+    read_node_hugepages,
+)
+from elbowroom.agent.host.files import KernelFile, format_cpus, number_after, parse_cpus, read_text
 from elbowroom.agent.host.topology import NODE_FOLDER, Topology
 from elbowroom.agent.readings import Readings, Values
 
@@ -39,20 +46,25 @@ def cpu_shares(before: Any, after: Any, elapsed: float) -> CpuShares | None:
 
 
 class Usage:
-    def __init__(self, root: Path, topology: Topology) -> None:
-        self._root = root
+    """With `for_pods`, capacity leaves out isolated CPUs and hugepages. A hypervisor's guests run on just those."""
+
+    def __init__(self, root: Path, topology: Topology, for_pods: bool = True) -> None:
+        self._root, self._for_pods = root, for_pods
         self._times: dict[int, Any] = {}
-        self._node_files: list[list[KernelFile]] = []
+        self._meminfo, self._zfs_stats = KernelFile(root / "proc/meminfo"), KernelFile(root / ZFS_CACHE_FILE)
+        self._isolation_files = [KernelFile(root / name) for name in ISOLATED_FILES if for_pods]
+        self._node_files: list[dict[Path, KernelFile]] = []  # by socket, and by the folder of each NUMA node
+        self._isolated: set[int] = set()
+        self._without_figures: set[int] = set()
+        self._hugepage_bytes = self._zfs_cache_bytes = 0
         self.reshape(topology)
 
     def reshape(self, topology: Topology) -> None:
         self.close()
         self._topology = topology
         self._listed: list[int] = []
-        self._node_files = [
-            [KernelFile(self._root / NODE_FOLDER / f"node{node}/meminfo") for node in nodes]
-            for nodes in _nodes_by_socket(topology)
-        ]
+        folders = [[self._root / NODE_FOLDER / f"node{node}" for node in nodes] for nodes in _nodes_by_socket(topology)]
+        self._node_files = [{folder: KernelFile(folder / "meminfo") for folder in each} for each in folders]
 
     def read(self, readings: Readings, elapsed: float) -> None:
         psutil.PROCFS_PATH = f"{self._root}/proc"  # psutil takes its root no other way
@@ -61,26 +73,59 @@ class Usage:
             memory = self._memory()
         finally:
             psutil.PROCFS_PATH = "/proc"
+        # A CPU that has just come online has no share yet. One whose share is None ran, but nobody knows what.
         shares = {
             cpu: cpu_shares(before[cpu], self._times[cpu], elapsed)
             for cpu in self._topology.cpus
             if cpu in before and cpu in self._times
         }
-        _add_cpus(readings.machine, self._topology.cpus, shares)
+        left_out = self._find_unusable_cpus()
+        everyone = zip(
+            (readings.machine, *readings.sockets), (self._topology.cpus, *self._topology.sockets), strict=True
+        )
+        for values, cpus in everyone:
+            _add_cpus(values, tuple(cpu for cpu in cpus if cpu not in left_out) if left_out else cpus, shares)
         readings.machine.update(memory)
-        for values, cpus in zip(readings.sockets, self._topology.sockets, strict=True):
-            _add_cpus(values, cpus, shares)
         if len(readings.sockets) == 1:
             readings.sockets[0].update(memory)
         for values, files in zip(readings.sockets, self._node_files, strict=False):
-            nodes = [node for file in files if (node := parse_node_memory(file.read()))]
-            if nodes and len(nodes) == len(files):
-                values["memory_capacity"], values["memory_used"] = map(sum, zip(*nodes, strict=True))
+            self._add_socket_memory(values, files)
+
+    def adjustments(self) -> list[str]:
+        """Why the last reading's capacity or use is not what the kernel's totals say."""
+        isolated, unseen = (format_cpus(tuple(sorted(cpus))) for cpus in (self._isolated, self._without_figures))
+        pool, cache = (f"{count / 2**20:,.0f} MiB" for count in (self._hugepage_bytes, self._zfs_cache_bytes))
+        notes = {
+            f"CPUs {isolated} are left out: they are isolated, so the kernel moves no pod onto them": isolated,
+            f"CPUs {unseen} are left out: /proc/stat has no figures for them": unseen,
+            f"{pool} of hugepages are left out: no pod can use them as plain memory": self._hugepage_bytes,
+            f"{cache} of ZFS's cache count as free: it shrinks on demand": self._zfs_cache_bytes,
+        }
+        return [note for note, applies in notes.items() if applies]
 
     def close(self) -> None:
-        for files in self._node_files:
-            for file in files:
-                file.close()
+        node_files = (file for files in self._node_files for file in files.values())
+        for file in (self._meminfo, self._zfs_stats, *self._isolation_files, *node_files):
+            file.close()
+
+    def _find_unusable_cpus(self) -> set[int]:
+        """A list that would leave no CPU at all is not believed."""
+        online, times = self._topology.cpus, self._times
+        lists = (parse_cpus(data.decode(errors="replace")) for file in self._isolation_files if (data := file.read()))
+        isolated = {cpu for cpus in lists for cpu in cpus or ()}.intersection(online)
+        unseen = {cpu for cpu in online if cpu not in times or not any(times[cpu])}
+        self._without_figures = unseen if len(unseen) < len(online) else set()
+        self._isolated = isolated if len(isolated | self._without_figures) < len(online) else set()
+        return self._isolated | self._without_figures
+
+    def _add_socket_memory(self, values: Values, files: dict[Path, KernelFile]) -> None:
+        nodes = [node for file in files.values() if (node := parse_node_memory(file.read()))]
+        if nodes and len(nodes) == len(files):
+            capacity, used = map(sum, zip(*nodes, strict=True))
+            pool = sum(map(read_node_hugepages, files)) if self._hugepage_bytes else 0
+            values["memory_capacity"] = max(capacity - pool, 0)
+            if not self._zfs_cache_bytes:  # nothing says which nodes hold it
+                values["memory_used"] = max(used - pool, 0)
 
     def _cpu_times(self) -> dict[int, Any]:
         try:
@@ -101,17 +146,22 @@ class Usage:
             return {"memory_capacity": self._topology.memory_bytes} if self._topology.memory_bytes else {}
         if not 0 <= memory.available <= memory.total < 2**53 or not memory.total:
             return {}
-        return {"memory_capacity": memory.total, "memory_used": memory.total - memory.available}
+        used, pool = memory.total - memory.available, parse_hugepages(self._meminfo.read()) if self._for_pods else 0
+        self._hugepage_bytes = pool = pool if pool <= used and pool < memory.total else 0
+        cache = parse_zfs_cache(self._zfs_stats.read(), memory.total)
+        self._zfs_cache_bytes = cache = cache if cache <= used - pool else 0
+        return {"memory_capacity": memory.total - pool, "memory_used": used - pool - cache}
 
 
 def _add_cpus(values: Values, cpus: tuple[int, ...], shares: dict[int, CpuShares | None]) -> None:
     if cpus:
         values["cpu_capacity"] = len(cpus)
     if known := [share for cpu in cpus if (share := shares.get(cpu))]:
-        values["cpu_used"] = sum([share.used for share in known])
+        scale = len(shares.keys() & cpus) / len(known)  # the others stand in for a CPU whose times stood still or fell
+        values["cpu_used"] = sum([share.used for share in known]) * scale
         stolen = [share.stolen for share in known if share.stolen is not None]
         if len(stolen) == len(known):
-            values["cpu_stolen"] = sum(stolen)
+            values["cpu_stolen"] = sum(stolen) * scale
 
 
 def _nodes_by_socket(topology: Topology) -> list[list[int]]:

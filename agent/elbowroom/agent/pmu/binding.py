@@ -8,6 +8,8 @@ from elbowroom.agent.pmu.syscall import SyscallBinding
 from elbowroom.v1.errors import ElbowroomError
 
 BINDINGS = ("auto", "python-perf", "syscall")
+# python-perf reads each descriptor on its own, interrupting its CPU. Past this many, groups are clearly cheaper.
+_MOST_UNGROUPED = 32
 
 
 class Binding(Protocol):
@@ -20,7 +22,8 @@ class Binding(Protocol):
 
 
 def choose_binding(choice: str, events: list[Event]) -> Binding:
-    needs_syscall = any(any(event.configs[1:]) for event in events)
+    is_large = sum(len(event.cpus) for event in events if event.in_core) > _MOST_UNGROUPED
+    needs_syscall = is_large or any(any(event.configs[1:]) for event in events)
     module = None if choice == "syscall" or (choice == "auto" and needs_syscall) else load_module()
     if module is not None:
         return PythonPerfBinding(module)

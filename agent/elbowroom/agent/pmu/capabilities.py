@@ -51,6 +51,9 @@ def _capability(counters: Counters, signal: str, quantity: str, rights: Rights) 
     if signal in counters.silent:
         return Capability(quantity, "unavailable", *explain_failure(Silent(), describe(chosen.events), rights))
     events = [event for event in chosen.events if event.quantity == quantity]
+    if quantity in counters.stuck:
+        cause = f"a counter of {describe(events)} stands still, so the sum would be too low"
+        return Capability(quantity, "unavailable", cause, "if this lasts, update the kernel or the hypervisor")
     if chosen.estimated:
         cause, remedy = _why_not_the_best(counters, signal, rights)
         if not events:

@@ -24,6 +24,7 @@ from elbowroom.agent.pmu.totals import Tally, Total
 from elbowroom.agent.readings import Readings, Values
 
 _READS_BETWEEN_RETRIES = 60  # for a module that is loaded, or a sysctl that is lowered, after the agent started
+_NOT_COUNTED = Total(None, 0.0)
 
 
 class Counters:
@@ -41,11 +42,14 @@ class Counters:
         self._given_up: set[tuple[str, str]] = set()  # by signal and source: those that counted nothing
         self._alive: set[tuple[str, str]] = set()
         self.silent: set[str] = set()  # signals whose source has counted nothing so far
+        self.stuck: set[str] = set()  # quantities that have no value because a counter that once counted stands still
+        self.openings = 0
         self.revision = 0  # rises whenever what can be measured may have changed
         self.reshape(topology)
 
     def reshape(self, topology: Topology) -> None:
         """Opens everything anew, since nothing restores the events of a CPU that was offline."""
+        stuck = self._stuck_descriptors()
         self.close()
         self.topology = topology
         self.plan = make_plan(self._root, topology, self._catalog)
@@ -56,6 +60,8 @@ class Counters:
         self._taken = descriptors_for(chosen)
         self._budget.take(self._taken)
         self._groups, errors = open_groups(self.binding, distinct_events(chosen))
+        for group in self._groups if stuck else ():  # they are not believed until they count again
+            group.stuck = {place for place, event in enumerate(group.events) if (event.encoding, group.cpu) in stuck}
         self.errors = {event.encoding: error for event, error in errors.items()}
         self.tallies = {
             quantity: Tally(events, self._groups, topology)
@@ -63,11 +69,13 @@ class Counters:
             for quantity in FIELDS
             if (events := [event for event in candidate.events if event.quantity == quantity])
         }
+        self.openings += 1
         self.revision += 1
 
     def read(self, readings: Readings, elapsed: float) -> None:
         rates = [group.rates() for group in self._groups]
-        silent = set()
+        silent, stuck = set(), set()
+        still = {encoding for encoding, _ in self._stuck_descriptors()}
         for signal, choice in self.choices.items():
             if choice.chosen is None:
                 continue
@@ -80,6 +88,11 @@ class Counters:
                 silent.add(signal)
                 continue
             for quantity, (machine, sockets) in totals.items():
+                if machine.per_second == 0:  # no whole machine goes without a miss, or an access to its memory
+                    machine, sockets = _NOT_COUNTED, dict.fromkeys(sockets, _NOT_COUNTED)
+                own = (event.encoding for event in choice.chosen.events if event.quantity == quantity)
+                if machine.per_second is None and (machine is _NOT_COUNTED or not still.isdisjoint(own)):
+                    stuck.add(quantity)
                 _add(readings.machine, quantity, machine, choice.chosen)
                 for socket, total in sockets.items():
                     if socket is not None:
@@ -88,8 +101,8 @@ class Counters:
             _add_resctrl(readings, self.resctrl.read(elapsed))
         for each in (readings.machine, *readings.sockets) if self._groups else ():
             derive(each)
-        if silent != self.silent:
-            self.silent, self.revision = silent, self.revision + 1
+        if silent != self.silent or stuck != self.stuck:
+            self.silent, self.stuck, self.revision = silent, stuck, self.revision + 1
         self._mend()
 
     def events(self) -> list[tuple[Event, Candidate]]:
@@ -106,6 +119,9 @@ class Counters:
             self._groups.pop().close()
         self._budget.give_back(self._taken)
         self._taken = 0
+
+    def _stuck_descriptors(self) -> set[tuple[object, int]]:
+        return {(group.events[place].encoding, group.cpu) for group in self._groups for place in group.stuck}
 
     def _choose(self) -> tuple[dict[str, Choice], Resctrl | None]:
         choices: dict[str, Choice] = {}
@@ -166,7 +182,7 @@ def _add(values: Values, quantity: str, total: Total, candidate: Candidate) -> N
 
 
 def _add_resctrl(readings: Readings, rates: dict[int | None, float | None]) -> None:
-    known = {socket: rate for socket, rate in rates.items() if rate is not None}
+    known = {socket: rate for socket, rate in rates.items() if rate}  # a count that stands still is stuck
     if rates and len(known) == len(rates):
         readings.machine.update(memory_bytes_per_second=sum(known.values()), memory_traffic_source="measured")
     for socket, rate in known.items():

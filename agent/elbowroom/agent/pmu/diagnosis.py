@@ -59,10 +59,13 @@ def explain_failure(failure: Failure, what: str, rights: Rights) -> Diagnosis:
     failed = f"{errno.errorcode.get(failure.errno or 0, 'error')} for {what}"
     match failure.errno:
         case errno.EPERM | errno.ENOSYS if rights.seccomp:
-            return Diagnosis(
-                f"a seccomp filter blocks perf_event_open ({failed})",
-                "allow that call in the profile; container runtimes' default ones do once CAP_PERFMON is added",
-            )
+            remedy = "allow that call in the profile"
+            if not (rights.perfmon and rights.sys_admin):
+                remedy += (
+                    "; containerd's default one does with CAP_PERFMON, and CRI-O's only with CAP_SYS_ADMIN as well"
+                    " (chart: agent.capabilities={PERFMON,SYS_ADMIN})"
+                )
+            return Diagnosis(f"a seccomp filter blocks perf_event_open ({failed})", remedy)
         case errno.EACCES | errno.EPERM:
             cause, remedy = _refusal(rights, failure.errno)
             return Diagnosis(f"{cause} ({failed})", remedy)

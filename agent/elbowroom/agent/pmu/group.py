@@ -11,6 +11,10 @@ from elbowroom.agent.pmu.plan import Event
 # A group runs whole or not at all, and the NMI watchdog holds a counter. Four fit beside it on every core PMU that
 # the catalog has four events for.
 _LARGEST_GROUP = 4
+# Before Linux commit 2492e5aba2be, AMD's memory controllers stop counting at 2**48. Opening them anew starts from 0.
+_REOPEN_AT = 2**47
+_IN_USE = 1000  # counts; an empty memory channel stays below this
+_NEVER_ZERO = ("instructions", "cycles")  # reading them takes some. An idle CPU may well have no misses
 
 
 class Counts(NamedTuple):
@@ -44,25 +48,42 @@ def rates_between(before: Counts, after: Counts, elapsed: float | None = None) -
 
 
 class Group:
-    __slots__ = ("_counts", "_fds", "_grouped", "_layout", "cpu", "events", "stopped")
+    __slots__ = ("_counts", "_fds", "_grouped", "_layout", "cpu", "events", "stopped", "stuck")
 
     def __init__(self, cpu: int, events: list[Event], fds: list[int], grouped: bool) -> None:
         self.cpu, self.events, self._fds, self._grouped = cpu, events, fds, grouped
         self._layout = struct.Struct(f"{len(fds) + 3 if grouped else 3}Q")
         self._counts = self._read()
-        self.stopped = False  # its CPU went offline, which detaches an event for good
+        self.stopped = False  # it must be opened anew, as when its CPU went offline, which detaches an event for good
+        self.stuck: set[int] = set()  # the places of events that counted once, and have not since
 
     def rates(self, elapsed: float | None = None) -> Rates | None:
         before, after = self._counts, self._read()
         self._counts = after
         if before is None or after is None:
             return None
-        self.stopped = elapsed is None and after.enabled == before.enabled
-        return rates_between(before, after, elapsed)
+        self.stopped = (elapsed is None and after.enabled == before.enabled) or (
+            after.values[0] >= _REOPEN_AT and not self.events[0].in_core
+        )
+        rates = rates_between(before, after, elapsed)
+        if rates and (self.stuck or 0 in rates.per_second) and after.running > before.running:
+            self._drop_stuck(rates.per_second, after.values)
+        return rates
 
     def close(self) -> None:
         while self._fds:
             os.close(self._fds.pop())
+
+    def _drop_stuck(self, per_second: list[float | None], totals: Sequence[int]) -> None:
+        """A counter that runs and no longer counts has not measured a zero."""
+        for place, event in enumerate(self.events):
+            if per_second[place] != 0:
+                self.stuck.discard(place)
+            elif place in self.stuck:
+                per_second[place] = None
+            elif totals[place] >= _IN_USE and (not event.in_core or event.quantity in _NEVER_ZERO):
+                per_second[place], self.stopped = None, True
+                self.stuck.add(place)
 
     def _read(self) -> Counts | None:
         try:

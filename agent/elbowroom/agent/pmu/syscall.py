@@ -35,7 +35,9 @@ class SyscallBinding:
     name = "syscall"
     makes_groups = True
 
-    def __init__(self) -> None:
+    def __init__(self, own_thread: bool = False) -> None:
+        """With `own_thread`, a descriptor counts only the thread that opens it."""
+        self._pid = 0 if own_thread else -1
         self._number = _NUMBERS.get(os.uname().machine)
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._enable = ioctl_number(0)
@@ -47,7 +49,7 @@ class SyscallBinding:
         config, config1, config2, config3 = event.configs
         flags = _DISABLED if leader is None else 0
         attr = _ATTR.pack(event.type, _ATTR.size, config, _WITH_TIMES | _AS_GROUP, flags, config1, config2, config3)
-        pid, how = (-1, _CLOEXEC) if cgroup is None else (cgroup, _CLOEXEC | _PID_CGROUP)
+        pid, how = (self._pid, _CLOEXEC) if cgroup is None else (cgroup, _CLOEXEC | _PID_CGROUP)
         arguments = map(ctypes.c_long, (pid, cpu, -1 if leader is None else leader, how))
         fd: int = self._libc.syscall(ctypes.c_long(self._number), ctypes.create_string_buffer(attr), *arguments)
         if fd < 0:

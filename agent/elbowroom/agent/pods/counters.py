@@ -76,7 +76,7 @@ class PodCounters:
         # In a tie, the one that has waited comes first.
         turn = sorted(busy, key=lambda uid: (-self._owed[uid], uid in self._counted))[: self.places]
         for uid, counted in list(self._counted.items()):
-            if uid not in turn or cgroups[uid] != counted.cgroup:
+            if uid not in turn or cgroups[uid] != counted.cgroup or any(group.stopped for group in counted.groups):
                 self._stop(uid)
         for uid in turn:
             if uid not in self._counted:
@@ -100,7 +100,8 @@ class PodCounters:
             total = tally.add_up(rates)[0]
             if total.per_second:
                 self._alive.add(quantity)
-            if total.per_second is not None and quantity in self._alive:
+            is_stuck = total.per_second == 0 and values.get("cpu_used", 0.0) >= _IDLE
+            if total.per_second is not None and quantity in self._alive and not is_stuck:
                 values[FIELDS[quantity]] = total.per_second
                 values["counter_coverage"] = min(values.get("counter_coverage", 1.0), total.coverage)
                 if quantity in SIGNALS["memory"]:

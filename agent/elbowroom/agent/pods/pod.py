@@ -43,8 +43,10 @@ class Pod:
         if before is not None and self.cpu_seconds is not None and self.cpu_seconds >= before:
             values["cpu_used"] = (self.cpu_seconds - before) / elapsed
         if self._memory_usage and self._memory_stat:
-            used = working_set(self._memory_usage.read(), self._memory_stat.read(), self._inactive_key)
-            if used is not None:
+            charged = self._memory_usage.read()
+            used = working_set(charged, self._memory_stat.read(), self._inactive_key)
+            # A pod that has run takes some memory. If none shows, it is charged elsewhere, as a Kata pod's VM is.
+            if used is not None and (number_after(charged, b"") or not self.cpu_seconds):
                 values["memory_used"] = used
         self._pressure.read(values, elapsed)
         earlier, self._throttling = self._throttling, parse_throttling(stat)
