@@ -18,7 +18,7 @@ else
 	$(BIN)/pytest -m 'not alone' --numprocesses 2 --dist loadfile
 endif
 
-test-node: tools  ## the image and the chart on a real kubelet, in a sandbox; needs root
+test-node: tools  ## the image and the chart on a real kubelet, in a sandbox, and the agent in emulated machines; needs root
 	$(BIN)/pytest tests/node $(ARGS)
 
 bench: tools  ## every benchmark, or some: make bench ONLY="extender scale"

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from elbowroom.agent.pmu.binding import BINDINGS
 from tests.support.backend import Backend
 from tests.support.certificates import Authority
 from tests.support.cgroups import PodCgroups
@@ -23,6 +24,7 @@ from tests.support.tools import tool
 
 INTERVAL, WARM_UP, ROUNDS = 5, 3, 24
 PODS, BUSY_PODS, LARGE_CPUS = 110, 10, 256
+MOST_FOR_DEFAULT = 1.2
 LIGHT_WORK = [sys.executable, "-S", "-c", "import time\nwhile True: sum(range(20000)); time.sleep(0.2)"]
 LARGE_EVENTS = """[[source]]
 name = "one-pmu-a-cpu"
@@ -91,8 +93,7 @@ def start_agents(spawn, folder, stack):
         "agent": (agent("plain", "--root", small.root), 0.45, 46),
         "agent, TLS": (agent("tls", "--root", small.root, "--ca-file", authority.path, backend=secure), 0.45, 46),
         f"agent, {PODS} pods": (agent("pods", "--root", with_pods.root), 0.7, 48),
-        f"agent, {LARGE_CPUS} CPUs, python-perf": (large_agent("python-perf"), None, None),
-        f"agent, {LARGE_CPUS} CPUs, syscall": (large_agent("syscall"), None, None),
+        **{f"agent, {LARGE_CPUS} CPUs, {binding}": (large_agent(binding), None, None) for binding in BINDINGS},
     }
 
 
@@ -129,7 +130,11 @@ def main():
             descriptors = psutil.Process(process.pid).num_fds()
             print(f"| {name} | {descriptors} | {cost[name] * 1e3:.1f} | {ratio:.2f}x | {mib:.1f} | {target} |")
             missed |= not met
-    sys.exit(missed)
+        default, *others = (cost[f"agent, {LARGE_CPUS} CPUs, {binding}"] for binding in BINDINGS)
+        over = default > MOST_FOR_DEFAULT * min(others)
+        target = f"target: {MOST_FOR_DEFAULT}x{', MISSED' if over else ''}"
+        print(f"\nOn {LARGE_CPUS} CPUs the default binding costs {default / min(others):.2f}x the cheaper one ({target}).")
+    sys.exit(missed or over)
 
 
 if __name__ == "__main__":

@@ -47,14 +47,15 @@ class VirtualMachine:
 
     def __init__(self, hardware, folder, backend_address, kernel_arguments=""):
         qemu, files = tool(f"qemu-system-{hardware.machine}"), image(hardware.architecture, hardware.machine)
-        with open(folder / "disk", "wb") as disk:  # /dev/vda
-            disk.truncate(2**29)
         relay = f"{tool('busybox')} nc {backend_address.replace(':', ' ')}"
         self._command = [qemu, "-accel", "tcg", *hardware.options.split(), "-uuid", UUID]
         self._command += ["-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"]
         self._command += ["-kernel", files / "kernel", "-initrd", files / "initrd"]
         self._command += ["-append", f"console={hardware.console} loglevel=1 panic=-1 {kernel_arguments}"]
-        self._command += ["-drive", f"file={folder / 'disk'},format=raw,if=virtio,cache=unsafe"]
+        for name in ("vda", "vdb"):  # empty disks
+            with open(folder / name, "wb") as disk:
+                disk.truncate(2**29)
+            self._command += ["-drive", f"file={folder / name},format=raw,if=virtio,cache=unsafe"]
         self._command += ["-netdev", f"user,id=net,restrict=on,guestfwd=tcp:{_BACKEND}-cmd:{relay}"]
         self._command += ["-device", "virtio-net-pci,netdev=net,romfile="]
         for tag, path in {"root": files / "root", "source": ROOT}.items():
@@ -74,22 +75,22 @@ class VirtualMachine:
         self._qemu.kill()
         self._qemu.communicate()
 
-    def run(self, script, status=0):
-        """The output of a shell script, which must end with that status."""
+    def run(self, script):
+        """The output of a shell script, which must succeed."""
         self._qemu.stdin.write(base64.b64encode(script.encode()) + b"\n")
         output, ended = self._answer(script)
-        assert ended == status, f"{script} exited {ended}:\n{output}"
+        assert ended == 0, f"{script} exited {ended}:\n{output}"
         return output
 
     def write(self, path, value):
         self.run(f"echo {shlex.quote(str(value))} > {path}")
 
-    def doctor(self, arguments="", status=0, before=""):
-        return json.loads(self.run(f"{before}\n{ELBOWROOM} doctor --json {arguments} 2>/run/doctor.log", status))
+    def doctor(self, arguments=""):
+        return json.loads(self.run(f"{ELBOWROOM} doctor --json {arguments} 2>/run/doctor.log"))
 
     def start_agent(self, name, arguments=""):
         options = f"--node-name {name} --backend {_BACKEND} --interval 1 --pod-interval 1 {arguments}"
-        self.run(f"{ELBOWROOM} agent {options} >/run/agent.log 2>&1 &")
+        self.run(f"{ELBOWROOM} agent {options} >/run/agent.log 2>&1 & echo $! >/run/agent.pid")
 
     def _answer(self, what):
         deadline, output = time.monotonic() + _COMMAND_SECONDS, b""
