@@ -65,8 +65,10 @@ class Worker:
         return self._lines
 
     def close(self) -> None:
-        for each in (*self._groups, self._buffer, self._pages):
-            each.close()
+        for group in self._groups:
+            group.close()
+        self._buffer.close()
+        self._pages.close()
 
     def _counts(self) -> dict[str, float | None]:
         """Since the last call."""
