@@ -133,7 +133,9 @@ def main():
         default, *others = (cost[f"agent, {LARGE_CPUS} CPUs, {binding}"] for binding in BINDINGS)
         over = default > MOST_FOR_DEFAULT * min(others)
         target = f"target: {MOST_FOR_DEFAULT}x{', MISSED' if over else ''}"
-        print(f"\nOn {LARGE_CPUS} CPUs the default binding costs {default / min(others):.2f}x the cheaper one ({target}).")
+        print(
+            f"\nOn {LARGE_CPUS} CPUs the default binding costs {default / min(others):.2f}x the cheaper one ({target})."
+        )
     sys.exit(missed or over)
 
 

@@ -138,3 +138,13 @@ def test_a_spool_that_cannot_be_written_is_traced_to_its_cause(tmp_path, label, 
     prefix = [tool("setpriv"), "--bounding-set", "-dac_override"] if os.geteuid() == 0 else []
     text = subprocess.check_output([*prefix, sys.executable, "-c", program, label], cwd=tmp_path, text=True)
     assert "Permission denied" in text and remedy in text
+
+
+def test_within_a_cpu_limit_no_bandwidth_is_stated_and_the_way_round_is_printed(tmp_path):
+    host = Host(tmp_path, cpus=CPUS[-1:])
+    with PodCgroups(host) as cgroups:
+        command = [*ELBOWROOM, "doctor", "--verify", "--root", host.root, "--node-name", "edge"]
+        process = cgroups.add(cpu_limit=0.9).run(command, stdout=subprocess.PIPE, text=True, env=environment())
+        text = process.communicate()[0]
+    assert (process.returncode, "kubectl annotate" in text) == (0, False)
+    assert all(words in text for words in ("limited to 0.9 CPUs", '"nodeName":"edge"', "No hardware counter could"))

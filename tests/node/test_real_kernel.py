@@ -179,6 +179,6 @@ def test_verify_stays_within_the_limits_of_the_agents_pod(node):
     node.add_pod(f"trap 'touch /run/ended' EXIT; {doctor} >/run/report 2>/dev/null", limits={"memory.max": "192M"})
     node.vm.run("until [ -e /run/ended ]; do sleep 1; done")
     found = json.loads(node.vm.run("cat /run/report"))["verification"]
-    assert [socket["cpus"] for socket in found["sockets"]] == [[0, 1], [2, 3]]
+    assert [socket["cpus"][0] for socket in found["sockets"]] == [0, 2]
     assert all(32 * MIB < socket["buffer_bytes"] < 96 * MIB for socket in found["sockets"])
     assert "oom_kill 0" in node.vm.run("cat /sys/fs/cgroup/kubepods/memory.events")

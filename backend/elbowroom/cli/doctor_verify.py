@@ -105,7 +105,7 @@ def _annotate_command(node: str, bytes_per_second: float) -> str:
 
 def _pod_command(node: str) -> str:
     """It takes the image from the chart's DaemonSet."""
-    image = "$(kubectl -n elbowroom get daemonset elbowroom-agent -o jsonpath='{..image}')"
+    image = "$(kubectl -n elbowroom get daemonset elbowroom-agent -o jsonpath='{..containers[0].image}')"
     spec = {"nodeName": node, "tolerations": [{"operator": "Exists"}], "securityContext": {"runAsUser": 0}}
     overrides = shlex.quote(json.dumps({"spec": spec}, separators=(",", ":")))
     return (

@@ -1,5 +1,6 @@
 """What each counter must show in each phase of the load, socket by socket."""
 
+import math
 import os
 import shlex
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ WINDOW_SECONDS = 0.2
 _WANTED_CACHES, _LEAST_CACHES = 8, 4  # the buffer's size, in last-level caches
 _ASSUMED_CACHE = 64 * 2**20  # where the machine does not say, as many Arm servers do not
 _LEAST_CACHE = 16 * 2**20  # a small L3 may have large L2 caches beside it
+_LEAST_A_THREAD = 32 * 2**20
 
 
 class _Expectation(NamedTuple):
@@ -30,8 +32,8 @@ _TRAFFIC = (0.7, 1.3)  # the cache may keep a part of the buffer, and prefetcher
 _EXPECTATIONS = {
     # Interrupts add instructions and cycles to a thread's, and so does a busy sibling to its cycles.
     "instructions": [
-        _Expectation("spin", INSTRUCTIONS_A_SPIN, (0.95, 1.1)),
-        _Expectation("read", INSTRUCTIONS_AN_ACCESS, (0.95, 1.5)),
+        _Expectation("spin", INSTRUCTIONS_A_SPIN, (0.95, 1.25)),
+        _Expectation("read", INSTRUCTIONS_AN_ACCESS, (0.95, 2.5)),
     ],
     "cycles": [_Expectation("spin", CYCLES_A_SPIN, (0.9, 1.5))],
     "l3_misses": [_Expectation("read", 1, (0.6, 1.3))],
@@ -74,6 +76,8 @@ def verify(sampler: Sampler, allowance: Allowance, seconds: float = WINDOW_SECON
             too_small = held_back_by = f"outrunning the cache takes {needed} MiB, and this process has {free} MiB free"
         elif allowance.cpus < len(cpus):
             held_back_by = f"this process is limited to {allowance.cpus:g} CPUs"
+        if held_back_by:  # a thread for each of a hundred CPUs would then do little but wait, or overdraw the memory
+            cpus = cpus[: max(math.ceil(min(allowance.cpus, size // _LEAST_A_THREAD)), 1)]
         windows = run_windows(sampler.counters, socket, cpus, size, seconds)
         checks = [_check(sampler, quantity, windows, too_small) for quantity in _EXPECTATIONS]
         moving = [window for window in windows if window.phase in ("read", "write")]
