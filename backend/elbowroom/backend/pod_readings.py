@@ -37,6 +37,8 @@ POD_ROWS = {name: row for row, name in enumerate(POD_SIGNALS)}
 class PodTable(Mapping[str, PodReading]):
     """One look at a node's pods, by UID. A large fleet sends 10,000 a second, so a struct is made only on demand."""
 
+    memory_limited: frozenset[str] = frozenset()  # the pods that met a memory limit of their own
+
     def __init__(self, uids: tuple[str, ...], numbers: Floats, sources: tuple[TrafficSource | None, ...]) -> None:
         self.uids = uids  # each once
         self.numbers = numbers  # (signals, pods), with NaN for "not measured"
@@ -59,6 +61,11 @@ class PodTable(Mapping[str, PodReading]):
         # The two are counted differently, so what is left of a mostly throttled pod's stall is only noise.
         beyond[beyond <= throttled] = 0
         return beyond
+
+    def memory_stall_beyond_limit(self) -> Floats:
+        """The share of time that each pod waited for memory, or 0 for one that met its own limit."""
+        waited = self.signal("memory_pressure")
+        return np.where([uid in self.memory_limited for uid in self.uids], 0, waited) if self.memory_limited else waited
 
     def readings(self) -> list[PodReading]:
         """Several times quicker than `values`."""

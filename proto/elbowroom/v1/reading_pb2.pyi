@@ -352,6 +352,7 @@ class PodReadings(_message.Message):
     READINGS_FIELD_NUMBER: _builtins.int
     UNKNOWN_REASON_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
+    MEMORY_LIMITED_FIELD_NUMBER: _builtins.int
     duration: _builtins.float
     """Seconds since the last look."""
     unknown_reason: _builtins.str
@@ -364,6 +365,10 @@ class PodReadings(_message.Message):
         `accepts_pod_columns`, because an older backend would see no pods.
         """
 
+    @_builtins.property
+    def memory_limited(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The UIDs of the pods that waited for memory and met a memory limit of their own. It is not stored in history."""
+
     def __init__(
         self,
         *,
@@ -371,10 +376,11 @@ class PodReadings(_message.Message):
         readings: _abc.Iterable[Global___PodReading] | None = ...,
         unknown_reason: _builtins.str = ...,
         columns: Global___PodColumns | None = ...,
+        memory_limited: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "duration", b"duration", "readings", b"readings", "unknown_reason", b"unknown_reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "duration", b"duration", "memory_limited", b"memory_limited", "readings", b"readings", "unknown_reason", b"unknown_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -172,3 +172,28 @@ def test_more_pods_than_a_sample_may_hold_are_trimmed_to_the_busiest(host, pods)
         write_usage(host, f"kubepods/pod{uid(7)}", seconds)
         found = look(pods)
     assert (len(found), next(iter(found))) == (MAX_PODS, uid(7))
+
+
+def test_a_pod_that_has_run_and_shows_no_memory_has_none_reported(host, pods):
+    write_usage(host, f"kubepods/pod{UID}", 5)
+    for name, value in {"memory.current": 0, "memory.stat": "inactive_file 0"}.items():
+        host.write(f"{BASE}/kubepods/pod{UID}/{name}", value)
+    assert look(pods) == {UID: {}}
+
+
+@pytest.mark.parametrize(
+    ("usage", "stalls", "hits", "text"),
+    [
+        ("{}", "{}", "{}/memory.events", "low 0\nhigh 0\nmax {}\noom 0"),
+        ("cpuacct/{}", "unified/{}", "memory/{}/container/memory.failcnt", "{}"),
+    ],
+    ids=["v2", "hybrid"],
+)
+def test_a_pod_is_named_while_it_waits_for_memory_at_its_own_limit(host, pods, usage, stalls, hits, text):
+    path, named = f"kubepods/pod{UID}", []
+    write_usage(host, usage.format(path), 1)
+    for stalled, count in [(0, 0), (5, 9), (10, 9), (10, 20)]:
+        host.write(f"{BASE}/{stalls.format(path)}/memory.pressure", f"some total={stalled * 10**6}")
+        host.write(f"{BASE}/{hits.format(path)}", text.format(count))
+        named.append(pods.read(10.0).get("memory_limited"))
+    assert named == [None, [UID], None, None]

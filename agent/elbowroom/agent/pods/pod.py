@@ -2,11 +2,13 @@
 
 from elbowroom.agent.host.files import KernelFile, number_after
 from elbowroom.agent.host.pressure import RESOURCES, Pressure
+from elbowroom.agent.pods.memory_limit import limit_hits
 from elbowroom.agent.pods.throttling import Containers, Throttling, parse_throttling, throttled_share
 from elbowroom.agent.pods.tree import Layout, PodCgroup
 from elbowroom.agent.readings import Values
 
 FILES_A_POD = 7
+_STALL_WORTH_A_LOOK = 0.01  # of an interval
 
 
 def working_set(usage: bytes | None, stat: bytes | None, inactive_key: bytes) -> int | None:
@@ -28,6 +30,8 @@ class Pod:
         stalls = {resource: self._file(layout.unified, f"{resource}.pressure") for resource in RESOURCES}
         self._pressure = Pressure({resource: file for resource, file in stalls.items() if file})
         self.cpu_seconds: float | None = None
+        self.memory_limited = False  # in the last interval, it waited for memory and met its own limit
+        self._layout, self._limit_hits = layout, 0
         self._throttling: Throttling | None = None
         self._containers = Containers(f"{layout.cpu}/{cgroup.path}")
 
@@ -49,6 +53,7 @@ class Pod:
             if used is not None and (number_after(charged, b"") or not self.cpu_seconds):
                 values["memory_used"] = used
         self._pressure.read(values, elapsed)
+        self.memory_limited = values.get("memory_pressure", 0.0) > _STALL_WORTH_A_LOOK and self._met_its_limit()
         earlier, self._throttling = self._throttling, parse_throttling(stat)
         own = throttled_share(earlier, self._throttling, elapsed)
         stall = values.get("cpu_pressure", 1.0 if values.get("cpu_used") else 0.0)  # cgroup v1 cannot tell
@@ -61,6 +66,10 @@ class Pod:
     def close(self) -> None:
         for file in self._files:
             file.close()
+
+    def _met_its_limit(self) -> bool:
+        before, self._limit_hits = self._limit_hits, limit_hits(self._layout, self.cgroup)
+        return self._limit_hits > before
 
     def _file(self, hierarchy: str | None, name: str) -> KernelFile | None:
         if hierarchy is None:

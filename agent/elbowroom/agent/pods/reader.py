@@ -47,7 +47,8 @@ class Pods:
         found = list(readings.values())
         if len(found) > MAX_PODS:
             found = sorted(found, key=lambda values: -values.get("cpu_used", 0.0))[:MAX_PODS]
-        return {"duration": elapsed, "readings": found}
+        limited = [values["uid"] for values in found if self._pods[values["uid"]].memory_limited]
+        return {"duration": elapsed, "readings": found} | ({"memory_limited": limited} if limited else {})
 
     def close(self) -> None:
         """Closes every file. A later look starts from nothing."""

@@ -35,6 +35,8 @@ class ClusterPod(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     grace_seconds: int = 30
     started_at: float | None = None  # when its containers began to run
     terminating: bool = False
+    role: str = ""  # what tells it from its owner's other kinds of pod
+    overhead_bytes: int = 0  # the memory that its RuntimeClass adds, as for a VM
 
     @property
     def cgroup_uid(self) -> str:

@@ -22,6 +22,8 @@ _MOST_CONFLICTS = 5
 class Fleet:
     """Who reports, and their latest samples. `FleetState` adds what decisions need. It lives on the event loop."""
 
+    _keeps_averages = True
+
     def __init__(self, cluster: Cluster | None = None) -> None:
         self.cluster = cluster or Cluster()
         self.stale_after = STALE_AFTER_SECONDS
@@ -107,13 +109,19 @@ class Fleet:
         latest = system.sample
         if latest is not None and (sample.observed_at <= latest.observed_at or sample.time_us == latest.time_us):
             return False
-        self._advance(system, sample)
+        since_last = sample.observed_at - system.observed_at
+        if self._keeps_averages:
+            system.advance(sample)
+        else:
+            system.sample, system.observed_at = msgspec.structs.replace(sample, pods=None), sample.observed_at
         holder = self.nodes.get(system.name)
         if holder is not system and system.source.is_node and self._displaces(system, holder):
             self.nodes[system.name] = system
             self._node_changed(system.name)
         if sample.pods is not None:
             self.observe_pods(system, sample.pods, sample.observed_at)
+        if self._keeps_averages:
+            system.update_contention(sample, since_last)
         return True
 
     def observe_pods(self, system: System, pods: PodReadings, observed_at: float) -> bool:
@@ -122,6 +130,8 @@ class Fleet:
             return False
         system.pods, system.pods_observed_at, system.pods_unknown = pods.table, observed_at, pods.unknown_reason
         system.pods_expire_at = observed_at + max(self.stale_after, 3 * pods.duration)
+        if self._keeps_averages:
+            system.sum_up_pods(self.cluster.borrowers_on(system.name))
         return True
 
     def forget(self, system: System) -> None:
@@ -140,9 +150,6 @@ class Fleet:
             del self.nodes[claim.name]
             self._node_changed(claim.name)
 
-    def _advance(self, system: System, sample: Sample) -> None:
-        system.advance(sample)
-
     def _displaces(self, system: System, holder: System | None) -> bool:
         if holder is None:
             return True
@@ -156,5 +163,4 @@ class Fleet:
 class IngestFleet(Fleet):
     """For a process that is no core. It decides nothing by a node's load, and so keeps no averages."""
 
-    def _advance(self, system: System, sample: Sample) -> None:
-        system.sample, system.observed_at = msgspec.structs.replace(sample, pods=None), sample.observed_at
+    _keeps_averages = False

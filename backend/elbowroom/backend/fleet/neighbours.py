@@ -72,7 +72,7 @@ class Neighbours:
         traffic /= 1e9
         cpu_stall[:] = table.stall_beyond_limit()
         short = (machine.memory_used or 0) > _SHORT_OF_MEMORY * (machine.memory_capacity or math.inf)
-        memory_stall[:] = np.fmax(memory_stall, 0) if short else 0
+        memory_stall[:] = np.fmax(table.memory_stall_beyond_limit(), 0) if short else 0
         harmed = np.count_nonzero(frame[_STALLS] > HIGH_STALL) > 0
         if np.count_nonzero(slowdown >= 0):  # so far it holds the IPC
             slowdown[:] = [self._slowdown(system, pod) for pod in table.readings()]

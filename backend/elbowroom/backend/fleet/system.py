@@ -1,9 +1,12 @@
 """One machine as it is now."""
 
 import math
+from collections.abc import Collection
 
 import msgspec
+import numpy as np
 
+from elbowroom.backend.fleet.contention import NO_STALLS, pod_stalls
 from elbowroom.backend.pod_readings import NO_PODS
 from elbowroom.backend.readings import SIGNALS, Reading, Sample, ipc_of
 from elbowroom.backend.sources import Source
@@ -19,10 +22,13 @@ class System:
         "__weakref__",
         "average",
         "clock_skew",
+        "contention",
         "dropped_samples",
         "first_seen",
         "id",
+        "memory_outside_pods",
         "observed_at",
+        "pod_stalls",
         "pods",
         "pods_expire_at",
         "pods_observed_at",
@@ -47,6 +53,9 @@ class System:
         self.pods = NO_PODS  # by the UID in their cgroup's name
         self.pods_observed_at = self.pods_expire_at = -math.inf
         self.pods_unknown: str | None = "the agent has not reported pods"  # why `pods` is empty, if it should not be
+        self.pod_stalls = NO_STALLS
+        self.memory_outside_pods: float | None = None  # bytes, when the pods were last read
+        self.contention: float | None = None  # the worst pressure of about the last 20 s, less harmless waiting
         self.clock_skew = 0.0  # seconds that the node's clock is ahead of the backend's
         self.dropped_samples: int | None = None
 
@@ -71,6 +80,25 @@ class System:
         self.sample = sample if sample.pods is None else msgspec.structs.replace(sample, pods=None)
         self.observed_at = sample.observed_at
         self.clock_skew = sample.time_us / 1e6 - sample.observed_at
+
+    def sum_up_pods(self, borrowers: Collection[str]) -> None:
+        """After the pods were read."""
+        self.pod_stalls = pod_stalls(self.pods, borrowers)
+        in_pods = float(np.fmax(self.pods.signal("memory_used"), 0).sum())
+        used = self.sample.machine.memory_used if self.sample else None
+        self.memory_outside_pods = max(used - in_pods, 0.0) if used and in_pods else None
+
+    def update_contention(self, sample: Sample, since_last: float) -> None:
+        """After a sample and its pods.
+
+        Each sample is corrected before it is averaged, or harmless waiting would count once its pod had gone. The
+        average is corrected as well, because a new pod is read later than the machine shows its waiting.
+        """
+        stalls = NO_STALLS if self.why_pods_are_unknown(sample.observed_at) else self.pod_stalls
+        before, latest, average = self.contention, stalls.contention(sample.machine), stalls.contention(self.average)
+        if before is not None and latest is not None and average is not None:
+            average = min(average, before + average_weight(since_last, sample.duration) * (latest - before))
+        self.contention = average
 
 
 def average_weight(since_last: float, duration: float) -> float:

@@ -10,6 +10,7 @@ import msgspec
 from elbowroom.backend.fleet.cluster import ClusterPod
 from elbowroom.backend.fleet.demand import DEFAULT_CPU, DEFAULT_MEMORY, Basis, Demand
 from elbowroom.backend.fleet.fleet import Fleet
+from elbowroom.backend.fleet.roles import Shape, profile_names
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.pod_readings import PodReading, PodReadings
 
@@ -23,6 +24,7 @@ _LEAST_SLOWDOWN = 1.15
 # Harmed readings barely count, so that a victim does not teach its harm as normal, while a new release that
 # really has a lower IPC is accepted within a day or two.
 _HARMED_WEIGHT = 0.02
+_LEAST_MEMORY, _LEAST_OF_OVERHEAD, _IDLE_CPUS = 64 * 1024, 1 / 8, 0.01
 _MOST_CPU_MODELS = 32
 _LARGE_CLUSTER, _THINNING = 30_000, 4  # with this many pods, one reading in four teaches enough
 
@@ -68,6 +70,8 @@ class Profile(msgspec.Struct):
     memory: Spread = msgspec.field(default_factory=Spread)
     traffic: Spread = msgspec.field(default_factory=Spread)
     ipc: dict[str, Spread] = {}  # by CPU model
+    shape: Shape | None = None  # None in one that was stored before pods were told apart
+    may_be_mixed: bool = False  # it began as such a one
 
     def learn(self, reading: PodReading, seconds: float, cpu_model: str, now: float) -> None:
         if now - self.faded_at > _FADE_EVERY_SECONDS:
@@ -87,6 +91,9 @@ class Profile(msgspec.Struct):
             ipc = self.ipc.setdefault(cpu_model, Spread())
             harmed = ipc.count >= _ENOUGH_FOR_BASELINE and ipc.is_far_below(reading.ipc)
             ipc.add(reading.ipc, seconds * _HARMED_WEIGHT if harmed else seconds)
+
+    def start_over(self) -> None:
+        self.cpu, self.memory, self.traffic, self.ipc, self.may_be_mixed = Spread(), Spread(), Spread(), {}, False
 
     @property
     def observations(self) -> int:
@@ -112,9 +119,19 @@ class Workloads:
         self.profiles: dict[str, Profile] = {}
         self._fleet, self._chance = fleet or Fleet(), random.Random(0)
 
+    def profile_of(self, pod: ClusterPod) -> Profile | None:
+        """What was learned from pods like this one."""
+        for name in profile_names(pod):
+            profile = self.profiles.get(name)
+            if profile is not None and (profile.shape is None or profile.shape.fits(pod)):
+                return profile
+        return None
+
     def demand(self, pod: ClusterPod) -> Demand:
         """Its annotation, else what its workload was seen to use, else its requests, else a default."""
-        profile = self.profiles.get(pod.workload or "", _UNSEEN)
+        profile = self.profile_of(pod) or _UNSEEN
+        if _is_unseen(profile.memory.high, pod):  # it was stored before such readings were passed over
+            profile = _UNSEEN
         # CPU and traffic average out over a node's pods and over time. Memory cannot be taken back.
         cpu, cpu_basis = _first(profile.cpu.typical, pod.requests.cpu_millicores / 1000, DEFAULT_CPU)
         memory, memory_basis = _first(profile.memory.high, float(pod.requests.memory_bytes), DEFAULT_MEMORY)
@@ -128,7 +145,7 @@ class Workloads:
         if not (reading.ipc and _ipc_tells(reading)):
             return None
         pod = self._fleet.cluster.pods_on(system.name).get(reading.uid)
-        ipc = self.profiles.get((pod and pod.workload) or "", _UNSEEN).ipc.get(_cpu_model(system))
+        ipc = ((pod and self.profile_of(pod)) or _UNSEEN).ipc.get(_cpu_model(system))
         return ipc if ipc is not None and ipc.count >= _ENOUGH_FOR_BASELINE else None
 
     def slowdown(self, system: System, reading: PodReading) -> float | None:
@@ -165,12 +182,24 @@ class Workloads:
             # A pod that is pulling images or shutting down would teach that its workload needs nothing.
             if pod is None or pod.workload is None or pod.started_at is None or pod.terminating:
                 continue
-            profile = self.profiles.get(pod.workload)
+            # So would one whose work is charged elsewhere, as that of a Kata pod's VM is.
+            if _is_unseen(reading.memory_used, pod) or (reading.memory_used is None and _is_idle(reading)):
+                continue
+            profile = self.profile_of(pod) or (self._add_profile(pod, now) if len(self.profiles) < room else None)
             if profile is None:
-                if len(self.profiles) >= room:
-                    continue
-                profile = self.profiles[pod.workload] = Profile(now, now)
+                continue
+            if profile.shape is None:
+                profile.shape, profile.may_be_mixed = Shape.of(pod), True
+                if _is_unseen(profile.memory.high, pod):
+                    profile.start_over()
             profile.learn(reading, seconds, cpu_model, now)
+
+    def _add_profile(self, pod: ClusterPod, now: float) -> Profile | None:
+        first = self.profiles.get(pod.workload or "")
+        if first is not None and first.may_be_mixed:  # its owner has unlike pods, so it was learned from both kinds
+            first.start_over()
+        name = next((name for name in profile_names(pod) if name not in self.profiles), None)
+        return None if name is None else self.profiles.setdefault(name, Profile(now, now, shape=Shape.of(pod)))
 
 
 _UNSEEN = Profile(0.0, 0.0)
@@ -180,6 +209,15 @@ def _first(learned: float | None, requested: float, default: float) -> tuple[flo
     if learned is not None:
         return float(f"{learned:.2g}"), "workload"  # rounded, so that replicas keep looking alike to the cache
     return (requested, "requests") if requested else (default, "default")
+
+
+def _is_unseen(memory: float | None, pod: ClusterPod) -> bool:
+    """Whether that is too little memory to hold the pod's processes, or the VM that its overhead stands for."""
+    return memory is not None and (memory < _LEAST_MEMORY or memory < pod.overhead_bytes * _LEAST_OF_OVERHEAD)
+
+
+def _is_idle(reading: PodReading) -> bool:
+    return (reading.cpu_used or 0.0) < _IDLE_CPUS
 
 
 def _ipc_tells(reading: PodReading) -> bool:

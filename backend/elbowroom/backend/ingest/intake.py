@@ -112,7 +112,9 @@ class Intake:
         elif message.HasField("columns"):
             rows = map(msgspec.structs.asdict, pods.table.readings())
             message = reading_pb2.PodReadings(
-                duration=pods.duration, readings=[reading_pb2.PodReading(**r) for r in rows]
+                duration=pods.duration,
+                readings=[reading_pb2.PodReading(**r) for r in rows],
+                memory_limited=pods.table.memory_limited,
             )
         return message.SerializeToString()
 

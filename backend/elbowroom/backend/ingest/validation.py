@@ -122,9 +122,13 @@ def decode_pods(message: reading_pb2.PodReadings, dropped: list[str], last: PodT
         problem = f"the pods were reported with the duration {message.duration}"
     else:
         try:
-            return PodReadings(message.duration, _pod_table(message, dropped, last))
+            table = _pod_table(message, dropped, last)
         except ValueError as error:
             problem = str(error)
+        else:
+            if message.memory_limited:
+                table.memory_limited = frozenset(table.uids).intersection(message.memory_limited)
+            return PodReadings(message.duration, table)
     dropped.append("pods")
     return PodReadings(1.0, NO_PODS, problem)
 

@@ -7,6 +7,7 @@ from sys import intern
 
 from elbowroom.backend import names
 from elbowroom.backend.fleet.cluster import ClusterNode, ClusterPod, Resources
+from elbowroom.backend.fleet.roles import role_of
 from elbowroom.backend.kube.requests import pod_requests, resources
 from elbowroom.backend.kube.wire import Metadata, Node, Pod
 from elbowroom.backend.quantity import whole
@@ -32,12 +33,13 @@ def cluster_pod(pod: Pod, owners: Mapping[str, str]) -> ClusterPod:
         with contextlib.suppress(ValueError):  # the API server does not check it, and a typo must not cost the pod
             bandwidth = annotated_bandwidth(annotations)
     labelled = (metadata.labels or {}).get(names.EVICTABLE_LABEL) == "true"
+    workload = None if owner is None or static else intern(owners.get(owner) or _likely_workload(owner, metadata))
     return ClusterPod(
         uid=metadata.uid or "",
         namespace=intern(metadata.namespace or "default"),
         name=metadata.name or "",
         node=intern(spec.node_name) if spec.node_name else None,
-        workload=None if owner is None or static else intern(owners.get(owner) or _likely_workload(owner, metadata)),
+        workload=workload,
         requests=Resources() if is_finished(pod) else pod_requests(pod),
         bandwidth=bandwidth,
         config_hash=config_hash,
@@ -47,6 +49,8 @@ def cluster_pod(pod: Pod, owners: Mapping[str, str]) -> ClusterPod:
         grace_seconds=30 if spec.termination_grace_period_seconds is None else spec.termination_grace_period_seconds,
         started_at=_started_at(pod),
         terminating=metadata.deletion_timestamp is not None,
+        role=role_of(workload, metadata.labels or {}, (container.name for container in spec.containers or ())),
+        overhead_bytes=resources(spec.overhead).memory_bytes if spec.overhead else 0,
     )
 
 

@@ -41,10 +41,10 @@ def why_pod_use_is_unknown(system: System, cluster: Cluster) -> str | None:
 
 
 def protected_stall(system: System, cluster: Cluster) -> Stall:
-    """Borrowers are meant to wait, and a pod's wait for its own CPU limit is nobody else's doing."""
+    """Borrowers are meant to wait, and a pod's wait for its own limit is nobody else's doing."""
     pods = cluster.pods_on(system.name)
     cpu, memory, cpu_victim, memory_victim = 0.0, 0.0, "", ""
-    waits, hungers = system.pods.stall_beyond_limit().tolist(), system.pods.signal("memory_pressure").tolist()
+    waits, hungers = system.pods.stall_beyond_limit().tolist(), system.pods.memory_stall_beyond_limit().tolist()
     for uid, waited, starved in zip(system.pods, waits, hungers, strict=True):
         if not (waited > cpu or starved > memory):  # either may be NaN
             continue
@@ -67,11 +67,16 @@ def machine_stall(system: System) -> Stall:
     return Stall(cpu=average.cpu_pressure or 0.0, memory=average.memory_pressure or 0.0)
 
 
-def cut_reserved(tally: Tally, policy: Policy, node: ClusterNode | None, capacity: Pair) -> None:
-    """The kubelet starts to evict at allocatable, which on a small node can lie below the watermark."""
+def cut_reserved(
+    tally: Tally, policy: Policy, node: ClusterNode | None, capacity: Pair, memory_limit: float | None = None
+) -> None:
+    """The kubelet starts to evict at allocatable, which on a small node can lie below the watermark.
+
+    `memory_limit` is the machine's use at that point, if more than pods use memory.
+    """
     if node is None or node.allocatable is None:
         return
-    cpu, memory = node.allocatable.cpu_millicores / 1000, node.allocatable.memory_bytes
+    cpu, memory = node.allocatable.cpu_millicores / 1000, memory_limit or node.allocatable.memory_bytes
     over_cpu = max(0.0, policy.terms[0].watermark * capacity[0] - cpu) if cpu else 0.0
     over_memory = max(0.0, policy.terms[1].watermark * capacity[1] - memory) if memory else 0.0
     if over_cpu or over_memory:
@@ -103,9 +108,11 @@ def cut_stall(tally: Tally, settings: OversubscriptionSettings, stall: Stall) ->
         tally.scale("stall", (left, left), f"{stall.memory_victim} waits for memory {stall.memory:.0%} of the time")
 
 
-def cut_traffic(tally: Tally, settings: OversubscriptionSettings, fleet: Fleet, system: System, now: float) -> None:
+def cut_traffic(
+    tally: Tally, settings: OversubscriptionSettings, fleet: Fleet, system: System, now: float | None = None
+) -> None:
     """Only against a capacity that an operator stated: a guessed one must not cost a node its offer."""
-    hardware = hardware_under(fleet, system, fleet.facts(system.name), now)
+    hardware = hardware_under(fleet, system, fleet.facts(system.name), system.observed_at if now is None else now)
     if hardware is None or not hardware.stated_bandwidth:
         return
     share = hardware.bus.worst_traffic / hardware.stated_bandwidth  # the busiest socket saturates first

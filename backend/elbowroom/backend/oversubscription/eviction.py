@@ -29,14 +29,15 @@ class Candidate(msgspec.Struct, frozen=True):
 
 def candidate(pod: ClusterPod, system: System | None, resources: tuple[str, str]) -> Candidate:
     """Where the node's pods are read, one without a reading has not started, or has ended, and frees nothing."""
-    if system is not None and pods_are_known(system):
-        reading = system.pods.get(pod.cgroup_uid)
-        use = (reading.cpu_used or 0.0, reading.memory_used or 0.0) if reading else (0.0, 0.0)
-        return Candidate(pod, use, measured=True)
     requests = pod.requests
-    cpu = requested_cpus(requests, resources[0])
     memory = requests.amount(resources[1]) or requests.memory_bytes or DEFAULT_MEMORY
-    return Candidate(pod, (cpu, memory), measured=False)
+    if system is None or not pods_are_known(system):
+        return Candidate(pod, (requested_cpus(requests, resources[0]), memory), measured=False)
+    reading = system.pods.get(pod.cgroup_uid)
+    if reading and reading.cpu_used is not None and reading.memory_used is None:  # it is charged elsewhere
+        return Candidate(pod, (reading.cpu_used, memory), measured=False)
+    use = (reading.cpu_used or 0.0, reading.memory_used or 0.0) if reading else (0.0, 0.0)
+    return Candidate(pod, use, measured=True)
 
 
 def choose(candidates: Iterable[Candidate], resource: int, excess: float) -> Candidate | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from elbowroom.backend.fleet.allocatable import memory_limit
 from elbowroom.backend.fleet.cluster import ClusterPod
 from elbowroom.backend.fleet.demand import Demand
 from elbowroom.backend.fleet.fleet import Fleet
@@ -131,7 +132,8 @@ class OfferEngine:
 
     def _cut(self, tally: Tally, system: System, account: _Account, policy: Policy, outlook: Outlook) -> None:
         cluster, settings = self.fleet.cluster, self.settings()
-        cuts.cut_reserved(tally, policy, cluster.nodes.get(system.name), capacity_of(system.average))
+        node = cluster.nodes.get(system.name)
+        cuts.cut_reserved(tally, policy, node, capacity_of(system.average), memory_limit(system, node))
         cuts.cut_warm_up(tally, policy, outlook)
         cuts.cut_unsampled(tally, cluster, self._placements.unsampled(system.name))
         known = cuts.pods_are_known(system)

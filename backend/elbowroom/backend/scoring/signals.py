@@ -7,6 +7,8 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from elbowroom.backend.fleet.allocatable import memory_limit
+from elbowroom.backend.fleet.cluster import ClusterNode
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.readings import Reading
 
@@ -24,9 +26,9 @@ class Machine(NamedTuple, Generic[T]):
 
     cpu_capacity: T
     cpu_used: T
-    memory_capacity: T
+    memory_capacity: T  # or less, if its pods would reach the Node's allocatable first
     memory_used: T
-    pressure: T  # the worst of the three
+    pressure: T  # the worst of the three, less the waiting that is no contention
     stolen: T  # as a share
 
 
@@ -53,16 +55,15 @@ def some(values: NDArray[np.generic]) -> bool:
     return bool(np.count_nonzero(values))
 
 
-def machine_of(system: System) -> Machine[float]:
+def machine_of(system: System, node: ClusterNode | None = None) -> Machine[float]:
     average, topology = system.average, system.source.topology
     cpus = _divisor(average.cpu_capacity or topology.logical_cpus)
-    pressures = [p for p in (average.cpu_pressure, average.memory_pressure, average.io_pressure) if p is not None]
     return Machine(
         cpus,
         _number(average.cpu_used),
-        _divisor(average.memory_capacity or topology.memory_bytes),
+        min(_divisor(average.memory_capacity or topology.memory_bytes), memory_limit(system, node)),
         _number(average.memory_used),
-        max(pressures) if pressures else NAN,
+        _number(system.contention),
         _number(average.cpu_stolen) / cpus,
     )
 

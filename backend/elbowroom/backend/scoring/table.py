@@ -126,8 +126,9 @@ class Table:
             self._measured[row] = _NOBODY
             return
         under, bus, share, stated = hardware
-        lead, machine = system or under, signals.machine_of(system) if system else NO_MACHINE
-        cpus = machine.cpu_capacity
+        lead = system or under
+        machine = signals.machine_of(system, self._fleet.cluster.nodes.get(name)) if system else NO_MACHINE
+        cpus = max(machine.cpu_capacity, lead.source.topology.logical_cpus or 0)  # isolated CPUs share the bus too
         if under is not system:
             self.hosted[name], cpus = under, signals.machine_of(under).cpu_capacity * share
             if system is None:  # a guest without an agent is as busy as the sockets under it
