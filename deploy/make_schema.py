@@ -92,6 +92,7 @@ def values_schema() -> Schema:
     ours = pod | {"extraArgs": TEXTS}
     agent: dict[str, Schema] = ours | {
         "capabilities": {"type": "array", "items": matching("^[A-Z_]+$") | {"not": {"pattern": "^(ALL$|CAP_)"}}},
+        "enforcer": record(mode=switch, cgroupV1=FLAG, resources=reference("resources")),
         "podCounters": FLAG,
         "resctrl": FLAG,
         "stateDir": matching("^/."),
@@ -107,6 +108,7 @@ def values_schema() -> Schema:
         commonLabels=LABELS,
         commonAnnotations=LABELS,
         controller=record(publish=switch, evict=switch, steer=switch),
+        webhook=record(enabled=FLAG, caBundle=TEXT),
         settings=settings_schema(),
         agent=record(
             enabled=FLAG,

@@ -22,6 +22,11 @@ controller:
   evict: "off"    # borrowers are evicted from a node over its watermark
   steer: "off"    # contended nodes get a PreferNoSchedule taint
 
+# Turns pods labelled elbowroom.io/borrow: "true", or in such a namespace, into borrowers.
+webhook:
+  enabled: false
+  caBundle: ""  # the TLS Secret's ca.crt as text, where the chart neither makes nor can read it, and without cert-manager
+
 # The backend's settings file (docs/settings.md), apart from the three switches above.
 settings: {}
 
@@ -38,6 +43,12 @@ agent:
   capability: PERFMON
   # capabilities: [PERFMON, SYS_ADMIN]  # a list, in place of the above. CRI-O's seccomp profile wants both of these
   seLinuxOptions: {}               # {type: spc_t} where SELinux is enforcing, or the spool cannot be written
+  enforcer:                        # a second container, which holds borrowers to their memory
+    mode: "off"                    # off, dry-run or on. Only "on" can write to the node's cgroups
+    cgroupV1: false                # true on such nodes: the pod gets hostPID, and the enforcer the capability KILL
+    resources:
+      requests: {cpu: 10m, memory: 64Mi}
+      limits: {memory: 192Mi}      # none for CPU, because the kernel reclaims a borrower's memory on our time
   podCounters: false
   resctrl: false                   # mount /sys/fs/resctrl, which every node must then have
   stateDir: /var/lib/elbowroom     # on the node, so that the spool outlives the pod

@@ -1,11 +1,12 @@
 """Helm on the shipped chart, and the values that the manual shows."""
 
+import functools
 import re
 import subprocess
 
 import yaml
 
-from tests.support.processes import environment
+from tests.support.processes import environment, wait_for
 from tests.support.tools import ROOT, tool
 
 CHART = ROOT / "deploy/chart"
@@ -64,3 +65,29 @@ def apply(cluster, objects, dry_run=False):
         path += f"/namespaces/{where['namespace']}" if "namespace" in where else ""
         path += f"/{plural}/{where['name']}?fieldManager=test&fieldValidation=Strict{'&dryRun=All' * dry_run}"
         cluster.patch(path, item, content_type="application/apply-patch+yaml")
+
+
+def account(kube, objects, name):
+    """A kubeconfig of the account, with its roles in force, and the rights that they grant."""
+    kinds = ("ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding")
+    access = [objects[f"{kind}/{name}"] for kind in kinds if f"{kind}/{name}" in objects]
+    token = kube.token_for("elbowroom", name)
+    apply(kube, access)
+    for rule in (role["rules"][0] for role in access if "rules" in role):
+        asked = {"group": rule["apiGroups"][0], "resource": rule["resources"][0], "verb": rule["verbs"][0]}
+        spec = {
+            "user": f"system:serviceaccount:elbowroom:{name}",
+            "resourceAttributes": asked | {"namespace": "elbowroom"},
+        }
+        review = functools.partial(kube.post, "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": spec})
+        wait_for(lambda review=review: review()["status"]["allowed"], "the role to take effect")
+    return kube.kubeconfig_for(token), set().union(*(rights(role) for role in access if "rules" in role))
+
+
+def calls(kube, name, refused):
+    events = kube.audit(f"system:serviceaccount:elbowroom:{name}")
+    return {
+        f"{event['verb']} {'/'.join(filter(None, map(event['objectRef'].get, ('resource', 'subresource'))))}"
+        for event in events
+        if (event["responseStatus"]["code"] == 403) == refused
+    }

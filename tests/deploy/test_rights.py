@@ -1,10 +1,8 @@
 """The backend and the cleanup as the chart's own accounts: every right is enough, and every right is used."""
 
-import functools
-
 import yaml
 
-from tests.deploy.chart import apply, pod_specs, render, rights
+from tests.deploy.chart import account, apply, calls, pod_specs, render
 from tests.support.backend import GIB, Reporter
 from tests.support.processes import run_cli, wait_for
 
@@ -13,32 +11,6 @@ QUICK = {
     "controller": {"period": 0.2, "rise_after": 0, "cooldown": 0, "steer_after": 0, "steer_share": 0.5},
 }
 CALM = {"cpu_used": 2, "memory_used": 8 * GIB, "pods": []}
-
-
-def account(kube, objects, name):
-    """A kubeconfig of the account, with its roles in force, and the rights that they grant."""
-    kinds = ("ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding")
-    access = [objects[f"{kind}/{name}"] for kind in kinds if f"{kind}/{name}" in objects]
-    token = kube.token_for("elbowroom", name)
-    apply(kube, access)
-    for rule in (role["rules"][0] for role in access if "rules" in role):
-        asked = {"group": rule["apiGroups"][0], "resource": rule["resources"][0], "verb": rule["verbs"][0]}
-        spec = {
-            "user": f"system:serviceaccount:elbowroom:{name}",
-            "resourceAttributes": asked | {"namespace": "elbowroom"},
-        }
-        review = functools.partial(kube.post, "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": spec})
-        wait_for(lambda review=review: review()["status"]["allowed"], "the role to take effect")
-    return kube.kubeconfig_for(token), set().union(*(rights(role) for role in access if "rules" in role))
-
-
-def calls(kube, name, refused):
-    events = kube.audit(f"system:serviceaccount:elbowroom:{name}")
-    return {
-        f"{event['verb']} {'/'.join(filter(None, map(event['objectRef'].get, ('resource', 'subresource'))))}"
-        for event in events
-        if (event["responseStatus"]["code"] == 403) == refused
-    }
 
 
 def test_the_backend_and_the_cleanup_need_exactly_their_roles(cluster, start_backend):

@@ -1,4 +1,7 @@
-"""A cluster of one real node, with Services and DNS. It runs inside the sandbox until its standard input closes."""
+"""A cluster of one real node, with Services and DNS. It runs inside the sandbox until its standard input closes.
+
+Each line of that input restarts the kubelet.
+"""
 
 import json
 import os
@@ -62,7 +65,7 @@ def start_kubelet(plane):
     }
     config.write_text(yaml.safe_dump(settings))
     command = [tool("kubelet"), f"--config={config}", f"--kubeconfig={plane.kubeconfig}", f"--node-ip={ADDRESS}"]
-    plane.spawn("kubelet", command)
+    return plane.spawn("kubelet", command)
 
 
 def start_services(plane):
@@ -91,10 +94,12 @@ def main():
         plane.start_controllers("*,-nodelifecycle")
         plane.start_scheduler()
         start_runtime(plane, folder / "images")
-        start_kubelet(plane)
+        kubelet = start_kubelet(plane)
         start_services(plane)
         plane.kubeconfig.with_name("kubeconfig").symlink_to(plane.kubeconfig)  # the sign that all has started
-        sys.stdin.read()
+        for _ in sys.stdin:
+            kubelet.terminate()
+            kubelet = start_kubelet(plane)
 
 
 if __name__ == "__main__":

@@ -67,6 +67,15 @@ class Node:
         """Runs a program of this machine on the sandbox's network."""
         return run("nsenter", "--net", "--target", self._member, *command, env=self.environment, **options)
 
+    def restart_kubelet(self):
+        self.sandbox.stdin.write(b"\n")
+        self.sandbox.stdin.flush()
+
+    def memory_cgroup(self, pod=None):
+        """The folder of a pod's cgroup, or of all pods'."""
+        kubepods = Path(f"/proc/{self._member}/root/sys/fs/cgroup/memory/kubepods")
+        return next(kubepods.glob(f"*/pod{pod['metadata']['uid']}")) if pod else kubepods
+
     def kubectl(self, *arguments, **options):
         return self.run(tool("kubectl"), "--namespace", NAMESPACE, *arguments, **options)
 

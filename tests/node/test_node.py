@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from tests.deploy.chart import CHART, documented_values
+from tests.node import borrowing
 from tests.node.cluster import NODE
 from tests.node.images import ELBOWROOM, MYSQL, RELEASED, SCHEDULER, Builder
 from tests.node.node import Node, assert_confined
@@ -243,12 +244,77 @@ def test_a_borrower_runs_on_the_offer_and_is_evicted_when_the_memory_is_needed(n
     assert not [event for event in node.audit("elbowroom-backend") if event["responseStatus"]["code"] == 403]
 
 
+def upgrade(node, *values):
+    chosen = yaml.safe_dump(functools.reduce(merged, values))
+    node.helm("upgrade", "elbowroom", CHART, "--reuse-values", "--values=-", "--wait", input=chosen)
+
+
+def test_a_labelled_job_lands_on_a_node_whose_requests_are_full(node):
+    roomy = {"settings": {"oversubscription": {"policy": "koordinator", "memory_watermark": 0.9}}}
+    upgrade(node, documented_values()["webhook"], roomy, {"backend": {"replicas": 1}})
+    node.until(lambda: len(node.pods("backend")) == 1, "the old backends to go")
+    node.kubectl("create", "namespace", borrowing.TEAM)
+    borrowing.fill_requests(node)
+    borrowing.start_job(node, "ordinary", "pass", 512, borrow=False)
+    node.until(lambda: "Insufficient memory" in json.dumps(borrowing.pod_of(node, "ordinary")), "it to wait")
+    node.until(lambda: borrowing.is_converted(node), "the webhook to find an offer")
+    borrowing.start_job(node, "labelled", "import os; assert os.environ['LIMIT'] == '512'", 512)
+    assert borrowing.ending(node, "labelled") == "Completed"
+    assert borrowing.pod_of(node, "labelled")["status"]["qosClass"] == "BestEffort"
+    borrowing.clear(node)
+
+
+@pytest.mark.parametrize("enforcer", [False, True], ids=["without the enforcer", "with it"])
+def test_a_borrower_leaks_and_a_service_doubles_its_memory(node, enforcer):
+    if enforcer:
+        upgrade(node, documented_values()["enforcer"], {"agent": {"enforcer": {"cgroupV1": True}}})
+        node.until(lambda: node.metric("elbowroom_enforcers", "https") and len(node.pods("agent")) == 1, "the enforcer")
+    borrowing.start_job(node, "leak", f"held = [b'x' * {MIB} for _ in range(400)]", 100)
+    assert borrowing.ending(node, "leak") == ("OOMKilled" if enforcer else "Completed")
+
+    with borrowing.crowded(node) as service:
+        if enforcer:
+            node.kubectl("scale", "deployment/elbowroom-backend", "--replicas=0")
+            node.until(lambda: not node.pods("backend"), "the backend to go")
+        lost = service.double()
+    print(f"the service had to read {lost:.0f} MiB again")
+    assert lost < 10 if enforcer else lost > 50
+    assert (
+        borrowing.ending(node, "batch") != "Completed"
+        and borrowing.pod_of(node, "service")["status"]["phase"] == "Running"
+    )
+    borrowing.clear(node)
+    if enforcer:
+        node.kubectl("scale", "deployment/elbowroom-backend", "--replicas=1")
+        node.kubectl("rollout", "status", "deployment/elbowroom-backend", "--timeout=4m")
+        node.until(lambda: query(node, "SELECT 1 FROM actions WHERE action = 'reclaim'"), "its record")
+
+
+def test_a_restarted_kubelet_starts_cleanly_beside_the_enforcers_limits(node):
+    node.until(lambda: borrowing.is_converted(node), "the webhook to find an offer")
+    borrowing.start_job(node, "steady", "import signal; signal.pause()", 64)
+    node.until(lambda: borrowing.pod_of(node, "steady").get("status", {}).get("phase") == "Running", "it to run")
+    starts = "--field-selector=involvedObject.kind=Node,reason=NodeAllocatableEnforced", "--namespace=default"
+    before = len(node.get("events", *starts)["items"])
+    node.restart_kubelet()
+    node.until(lambda: len(node.get("events", *starts)["items"]) > before, "the kubelet to take up the cgroups")
+    borrowing.start_job(node, "afterwards", "pass", 64, borrow=False)
+    assert borrowing.ending(node, "afterwards") == "Completed"
+    assert borrowing.pod_of(node, "steady")["status"]["containerStatuses"][0]["ready"]
+    assert borrowing.limit_of(node, "steady") == 64 * MIB
+
+
 def test_after_an_uninstall_the_node_holds_nothing_of_ours(node):
     assert "elbowroom.io/memory" in ours_on_the_node(node)
     print(node.helm("uninstall", "elbowroom"))
+    node.until(lambda: not node.pods("agent"), "the enforcer to go")
+    assert borrowing.limit_of(node, "steady") > 2**60
+    borrowing.clear(node)
     assert ours_on_the_node(node) == set()
     assert node.pods("backend") == []
-    assert "elbowroom" not in node.kubectl("get", "clusterroles,clusterrolebindings,priorityclasses", "--output=name")
+    assert "elbowroom" not in node.kubectl(
+        "get", "clusterroles,clusterrolebindings,priorityclasses,mutatingwebhookconfigurations", "--output=name"
+    )
     assert phase(node, "protected") == "Running"
 
 
@@ -316,14 +382,15 @@ def test_the_cleanup_job_refuses_when_it_is_applied_beside_the_backend(node):
 def test_a_pools_agent_reports_through_ingest_pods_to_a_core(node):
     node.kubectl("label", "node", NODE, "pool=metal")
     manual = documented_values()
-    chosen = yaml.safe_dump(
-        merged(manual["roles"], {"agent": {"pools": [{"name": "metal", "nodeSelector": {"pool": "metal"}}]}})
-    )
-    node.helm("upgrade", "elbowroom", CHART, "--reuse-values", "--values=-", "--wait", input=chosen)
+    pool = {"name": "metal", "nodeSelector": {"pool": "metal"}, "enforcer": {"mode": "dry-run"}}
+    upgrade(node, manual["roles"], {"agent": {"pools": [pool]}})
     counts = {"agent": 0, "agent-metal": 1, "backend": 1, "ingest": 2, "maintenance": 1}
     node.until(lambda: {name: len(node.pods(name)) for name in counts} == counts, "the old pods to go")
     assert_stores_new_samples(node)
     node.until(lambda: any(pod["name"] == "borrower" and pod["borrower"] for pod in node.ask("pods")), "the borrower")
+    node.until(
+        lambda: query(node, "SELECT 1 FROM actions WHERE action = 'limit' AND dry_run"), "the enforcer's dry run"
+    )
     assert phase(node, "borrower") == "Running"
     pods = [pod for name in ("backend", "ingest", "maintenance") for pod in node.pods(name)]
     assert {status["restartCount"] for pod in pods for status in pod["status"]["containerStatuses"]} == {0}

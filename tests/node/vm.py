@@ -19,7 +19,7 @@ from tests.support.tools import ROOT, tool
 
 UUID = "5c0ffee5-7e57-4a11-9b0b-0123456789ab"
 ELBOWROOM = "python3 -m elbowroom.cli"
-_BACKEND = "10.0.2.100:9740"  # within QEMU's own network
+BACKEND = "10.0.2.100:9740"  # within QEMU's own network
 _COMMAND_SECONDS = 200
 
 
@@ -56,7 +56,7 @@ class VirtualMachine:
             with open(folder / name, "wb") as disk:
                 disk.truncate(2**29)
             self._command += ["-drive", f"file={folder / name},format=raw,if=virtio,cache=unsafe"]
-        self._command += ["-netdev", f"user,id=net,restrict=on,guestfwd=tcp:{_BACKEND}-cmd:{relay}"]
+        self._command += ["-netdev", f"user,id=net,restrict=on,guestfwd=tcp:{BACKEND}-cmd:{relay}"]
         self._command += ["-device", "virtio-net-pci,netdev=net,romfile="]
         for tag, path in {"root": files / "root", "source": ROOT}.items():
             self._command += ["-virtfs", f"local,path={path},mount_tag={tag},security_model=none,readonly=on"]
@@ -89,7 +89,7 @@ class VirtualMachine:
         return json.loads(self.run(f"{ELBOWROOM} doctor --json {arguments} 2>/run/doctor.log"))
 
     def start_agent(self, name, arguments=""):
-        options = f"--node-name {name} --backend {_BACKEND} --interval 1 --pod-interval 1 {arguments}"
+        options = f"--node-name {name} --backend {BACKEND} --interval 1 --pod-interval 1 {arguments}"
         self.run(f"{ELBOWROOM} agent {options} >/run/agent.log 2>&1 & echo $! >/run/agent.pid")
 
     def _answer(self, what):

@@ -4,6 +4,9 @@ CPU_RESOURCE = "elbowroom.io/cpu"
 MEMORY_RESOURCE = "elbowroom.io/memory"
 OVERSUBSCRIPTION_LABEL = "elbowroom.io/oversubscription"
 EVICTABLE_LABEL = "elbowroom.io/evictable"
+BORROW_LABEL = "elbowroom.io/borrow"
+ORIGINAL_ANNOTATION = "elbowroom.io/original-resources"
+ADMISSION_ANNOTATION = "elbowroom.io/admission"
 PUBLISHED_ANNOTATION = "elbowroom.io/published"
 BANDWIDTH_ANNOTATION = "elbowroom.io/memory-bandwidth"
 HOST_UUID_ANNOTATION = "elbowroom.io/host-uuid"
@@ -11,3 +14,13 @@ HOST_SOCKETS_ANNOTATION = "elbowroom.io/host-sockets"
 PRESSURE_TAINT = "elbowroom.io/pressure"
 CONTENDED_TAINT = "elbowroom.io/contended"
 VOLCANO_QOS_ANNOTATION = "volcano.sh/qos-level"
+KARPENTER_ANNOTATION = "karpenter.sh/do-not-disrupt"
+AUTOSCALER_ANNOTATION = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+# Where Karpenter, EKS, GKE and AKS name a node's pool, and the name that people give such a label themselves.
+POOL_LABELS = (
+    "karpenter.sh/nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+    "pool",
+)

@@ -15,7 +15,9 @@ import lightkube
 from aiohttp import web
 from prometheus_client import CollectorRegistry
 
+from elbowroom.backend.admission.webhook import Webhook
 from elbowroom.backend.api.dashboard import Dashboard
+from elbowroom.backend.api.enforcement_service import EnforcementService
 from elbowroom.backend.api.extender import Extender
 from elbowroom.backend.api.fleet_service import FleetService
 from elbowroom.backend.api.grpc_server import Service, start_grpc
@@ -49,6 +51,7 @@ from elbowroom.backend.security.options import Role, SecurityOptions
 from elbowroom.backend.settings import SettingsFile
 from elbowroom.backend.state import FleetState
 from elbowroom.backend.store.database import Database, StoreUnavailableError
+from elbowroom.backend.upkeep.lending import LendingTable
 from elbowroom.backend.upkeep.offers import OfferCheckpointer
 from elbowroom.backend.upkeep.replica import Replica
 from elbowroom.backend.upkeep.retention import Retention
@@ -78,6 +81,7 @@ class Options:
     security: SecurityOptions = field(default_factory=SecurityOptions)
     role: Role = "all"
     cores: tuple[Endpoint, ...] = ()  # where the role ingest sends its samples
+    webhook: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +117,7 @@ class _Process:
     jobs: Jobs = field(default_factory=Jobs)
     services: list[Service] = field(default_factory=list)
     routes: list[web.AbstractRouteDef] = field(default_factory=list)
+    webhook_routes: list[web.AbstractRouteDef] = field(default_factory=list)
     starting: list[Step] = field(default_factory=list)
     stopping: list[Step] = field(default_factory=list)
 
@@ -122,6 +127,10 @@ async def running(options: Options, clock: Callable[[], float] = time.time) -> A
     role, security = options.role, replace(options.security, role=options.role)
     if bool(options.cores) != (role == "ingest"):
         raise ElbowroomError("--role ingest and --core go together: --core names where its samples are sent")
+    if bool(options.webhook) != bool(security.tls("webhook")):
+        raise ElbowroomError("--webhook and --webhook-tls-cert go together: the API server calls only over TLS")
+    if options.webhook and role not in ("all", "core"):
+        raise ElbowroomError(f"--role {role} knows no offers; give --webhook to the role core")
     parts, process, guard = _wire(options, security, Clock(clock))
     check_ports(options.grpc, options.http, security)
     async with contextlib.AsyncExitStack() as stack:
@@ -139,7 +148,11 @@ async def running(options: Options, clock: Callable[[], float] = time.time) -> A
             grpc_server = await start_grpc(options.grpc, process.services, guard)
             stack.push_async_callback(grpc_server.stop)
             grpc_address = grpc_server.address
-        http_server = await start_http(options.http, process.routes, guard)
+        if options.webhook:
+            stack.push_async_callback(
+                (await start_http(options.webhook, process.webhook_routes, guard, "webhook")).stop
+            )
+        http_server = await start_http(options.http, [*process.routes, *process.webhook_routes], guard)
         stack.push_async_callback(http_server.stop)
         url = f"http{'s' if security.http_tls_cert else ''}://{http_server.address}"
         ports = f"gRPC on {grpc_address}, {url}" if grpc_address else url
@@ -176,12 +189,15 @@ def _wire(options: Options, security: SecurityOptions, clock: Clock) -> tuple[Pa
         writer = Writer(database, registrar, registry, clock.wall)
         links = CoreLinks(options.cores, mirror, writer.id, registry, clock) if options.cores else None
         process.services.append(TelemetryService(Intake(fleet, writer, links, registry, clock), guard, registry))
-        process.jobs.add(writer.run, *([links.run] if links else []))
+        enforcement = EnforcementService(fleet.cluster, database, guard, registry, clock)
+        process.services.append(enforcement)
+        process.jobs.add(writer.run, enforcement.run, *([links.run] if links else []))
         process.starting.append(lambda: registrar.verify("ingest"))
         process.stopping.append(writer.drain)
         own_writers.append(writer.id)
     if is_core:
         _add_core(process, parts, client, registrar, own_writers)
+        process.webhook_routes += Webhook(state, client, _own_namespace(options, client), registry).routes()
     if role != "maintenance":
         process.jobs.add(registrar.take_census, every=10)
     if role in ("all", "maintenance"):
@@ -205,6 +221,7 @@ def _add_core(
     process.jobs.add(replica.poll, every=0.4)
     process.jobs.add(state.tick, offers.keep, every=1)
     process.jobs.add(profiles.keep, every=5)
+    process.jobs.add(LendingTable(state, database, parts.leadership).keep, every=3)
     process.jobs.add(state.expire_profiles, every=60)
     if client:
         controller = Controller(client, pipeline, database, parts.leadership, registry)
@@ -214,6 +231,12 @@ def _add_core(
     process.services += [*readers, links]
     for site in (Extender(pipeline, registry), Volcano(pipeline, registry), Watcher(state), Dashboard(parts)):
         process.routes += site.routes()
+
+
+def _own_namespace(options: Options, client: lightkube.AsyncClient | None) -> str:
+    if client and options.in_cluster:
+        return str(client.namespace)
+    return options.lease[0] if options.lease else "elbowroom"
 
 
 async def _cancel(task: asyncio.Task[None]) -> None:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import msgspec
 import yaml
 
-from elbowroom.backend import documents
+from elbowroom.backend import documents, names
 from elbowroom.backend.fleet.facts import NodeSettings
 from elbowroom.backend.fleet.fleet import STALE_AFTER_SECONDS
 from elbowroom.backend.fleet.workloads import WorkloadSettings
@@ -32,6 +32,11 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     oversubscription: OversubscriptionSettings = msgspec.field(default_factory=OversubscriptionSettings)
     controller: ControllerSettings = msgspec.field(default_factory=ControllerSettings)
     retention: RetentionSettings = msgspec.field(default_factory=RetentionSettings)
+    pool_label: str | None = None  # the label of a Node that names its pool
+
+    @property
+    def pool_labels(self) -> tuple[str, ...]:
+        return (self.pool_label,) if self.pool_label else names.POOL_LABELS
 
 
 class _Loader(documents.Loader):

@@ -25,6 +25,7 @@ from elbowroom.backend.scoring.typical import typical_of
 from elbowroom.backend.scoring.windows import Windows
 from elbowroom.backend.settings import Settings
 
+_ADMITTED_SECONDS = 10.0  # a pod that has not appeared by then was refused after the webhook, as by a quota
 _SMALL_FLEET = 128  # up to here one node can move a median, and the medians are cheap enough to follow every change
 
 
@@ -43,7 +44,8 @@ class FleetState(Fleet):
 
     def apply_settings(self, settings: Settings) -> None:
         self.settings, self.workloads.settings = settings, settings.workloads
-        self.cluster.use_offer_resources(settings.oversubscription.resource_names)
+        lending, self.pool_labels = settings.oversubscription, settings.pool_labels
+        self.cluster.use_offer_resources(lending.resource_names, lending.memory_resource)
         self.configure(settings.stale_after, settings.nodes)
 
     def observe(self, system: System, sample: Sample) -> bool:
@@ -89,14 +91,19 @@ class FleetState(Fleet):
             self.shadow.bound(pod, self.table.rows.get(pod.node or "", 0))
 
     def remove_pod(self, uid: str) -> None:
-        if (pod := self.cluster.pods.get(uid)) is None:
-            return
+        pod = self.cluster.pods.get(uid)
         self.cluster.remove_pod(uid)
+        if pod is None:
+            return
         self._pod_changed(pod, None)
         system = self.nodes.get(pod.node or "")
         # A pod that ends by itself relieves a full node as an eviction would, and the last sample does not show it.
         if system and self.offers.pressure(system).seconds_over != [None, None]:
             self.departures.note(candidate(pod, system, self._lending_settings().resources), self.clock())
+
+    def admitted(self, borrower: ClusterPod) -> None:
+        """Keeps room for a pod that the webhook has converted, until the watch shows it."""
+        self.cluster.admitted[borrower.admission] = self.clock(), borrower
 
     def adopt_policy_state(self, system: System, saved: bytes) -> None:
         self.offers.adopt(system, saved)
@@ -121,6 +128,8 @@ class FleetState(Fleet):
         now = self.clock()
         self.placements.expire_guesses(now)
         self.departures.expire(now)
+        admitted = self.cluster.admitted.items()
+        self.cluster.admitted = {key: each for key, each in admitted if now - each[0] < _ADMITTED_SECONDS}
         self.table.take_placements()
         self.table.drop_silent_hosts(now)
         self.medians = typical_of(self.table, now)

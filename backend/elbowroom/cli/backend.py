@@ -44,6 +44,12 @@ def backend_options(command: Command) -> Command:
             http=option(
                 "--http", default="127.0.0.1:9741", help="For schedulers, metrics and the dashboard.", **listener
             ),
+            webhook=option(
+                "--webhook",
+                metavar="HOST:PORT",
+                callback=lambda context, parameter, value: value and address(context, parameter, value),
+                help="A TLS port that serves the admission webhook alone.",
+            ),
             config=option("--config", type=FILE, help="The settings file, which is read again when it changes."),
             kubeconfig=option("--kubeconfig", type=FILE, help="Watch this cluster."),
             in_cluster=option("--in-cluster", is_flag=True, help="Watch the cluster that this pod runs in."),

@@ -26,11 +26,13 @@ def _root(_context: click.Context, _parameter: click.Parameter, value: Path) -> 
     return value.absolute()
 
 
+node_name_option = option("--node-name", callback=_node_name, help="The Kubernetes node.  [default: the host name]")
+root_option = option("--root", type=FOLDER, default="/", callback=_root, help="Holds the host's proc, sys and etc.")
 host_options = bundle(
     "host",
     HostOptions,
-    node_name=option("--node-name", callback=_node_name, help="The Kubernetes node.  [default: the host name]"),
-    root=option("--root", type=FOLDER, default="/", callback=_root, help="Holds the host's proc, sys and etc."),
+    node_name=node_name_option,
+    root=root_option,
     system_uuid=option("--system-uuid", help="Report under this UUID, not the machine's own."),
     no_node=option("--no-node", is_flag=True, help="This is a hypervisor, which supplies signals for its guests."),
     perf_binding=option("--perf-binding", type=click.Choice(BINDINGS), default="auto", help="How counters are opened."),

@@ -16,6 +16,7 @@ COMMANDS = {
     "demo": "Run a backend that shows a dozen simulated nodes.",
     "backend": "Run the server.",
     "agent": "Run the node agent.",
+    "enforcer": "Hold this node's borrowers to their memory.",
     "doctor": "Show what this machine can measure, and why not the rest.",
     "nodes": "List the fleet.",
     "pods": "List pods, or the victims of noisy neighbours.",

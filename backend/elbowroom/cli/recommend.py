@@ -6,18 +6,28 @@ from rich.text import Text
 
 from elbowroom.cli import output
 from elbowroom.cli.client import TIMEOUT_SECONDS, connect
-from elbowroom.cli.options import endpoint_options, json_option
+from elbowroom.cli.options import endpoint_options, json_option, option
 from elbowroom.v1.endpoint import Endpoint
-from elbowroom.v1.oversubscription_pb2 import GetRecommendationsRequest, Recommendation
+from elbowroom.v1.oversubscription_pb2 import (
+    Balance,
+    GetRecommendationsRequest,
+    GetRecommendationsResponse,
+    Recommendation,
+)
 from elbowroom.v1.oversubscription_pb2_grpc import OversubscriptionServiceStub
+
+_FIGURES = ("offered", "held", "used", "free")
 
 
 @click.command()
 @click.argument("nodes", nargs=-1, metavar="[NODE]...")
 @endpoint_options
+@option("--pools", is_flag=True, help="Show only the sums of each pool, and of all.")
 @json_option
-def command(nodes: tuple[str, ...], endpoint: Endpoint, as_json: bool) -> None:
+def command(nodes: tuple[str, ...], endpoint: Endpoint, as_json: bool, pools: bool = False) -> None:
     """Show how much CPU and memory each node can lend for the next hour, and why.
+
+    With a cluster, it also shows how much of that pods hold, how much borrowers use, and how much is still free.
 
     A NODE is a name or a system UUID. 'elbowroom explain NODE' shows an offer's every step.
     """
@@ -26,16 +36,56 @@ def command(nodes: tuple[str, ...], endpoint: Endpoint, as_json: bool) -> None:
             GetRecommendationsRequest(nodes=nodes), metadata=endpoint.metadata(), timeout=TIMEOUT_SECONDS
         )
     offers = list(response.recommendations)
-    if as_json:
+    if as_json and pools:
+        output.show_json({"pools": list(map(output.as_dict, response.pools)), "total": output.as_dict(response.total)})
+    elif as_json:
         output.show_json([output.as_dict(offer) for offer in offers])
     elif not offers:
         output.show(output.NO_NODES)
+    elif pools:
+        output.show(*_pools(response))
     else:
         rows = [
             (_name(offer), f"{offer.cpu_millicores}m", output.size(offer.memory_bytes), offer.reason)
             for offer in offers
         ]
         output.show(output.table(["Node", ">CPU", ">Memory", "Reason"], rows))
+        if response.total.HasField("pending_borrowers"):  # there is a cluster
+            output.show(
+                "", _balances("Node", [(_name(offer), offer.balance) for offer in offers]), "", *_pools(response)
+            )
+
+
+def _pools(response: GetRecommendationsResponse) -> list[Table | str]:
+    named = [(each.pool or "(no pool)", each) for each in response.pools]
+    parts: list[Table | str] = [_balances("Pool", [*named, ("(all)", response.total)])]
+    if count := response.total.pending_borrowers:
+        parts.append(
+            f"Borrowers that wait for a node: {count}. One that waits for an offer runs when there is room. "
+            "Delete it sooner, and its replacement runs on its own requests."
+        )
+    return parts
+
+
+def _balances(kind: str, rows: list[tuple[str, Balance]]) -> Table:
+    def cells(name: str, balance: Balance) -> list[str]:
+        cpu, memory = ([output.optional(each, f) for f in _FIGURES[1:]] for each in (balance.cpu, balance.memory))
+        return [
+            name,
+            f"{balance.lending_nodes} of {balance.nodes}"
+            if kind == "Pool"
+            else "yes"
+            if balance.lending_nodes
+            else "no",
+            *(output.number(amount and amount / 1000, 1) for amount in (balance.cpu.offered, *cpu)),
+            *(output.number(amount and amount / 2**30, 1) for amount in (balance.memory.offered, *memory)),
+            output.number(output.optional(balance, "pending_borrowers"), 0),
+        ]
+
+    figures = [
+        f">{unit} {figure}" if figure == "offered" else f">{figure}" for unit in ("CPUs", "GiB") for figure in _FIGURES
+    ]
+    return output.table([kind, "Lending", *figures, ">Pending"], (cells(*row) for row in rows))
 
 
 def offer_details(offer: Recommendation) -> list[Table | Text]:

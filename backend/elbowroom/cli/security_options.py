@@ -21,6 +21,7 @@ def _build(**arguments: Any) -> SecurityOptions:
     try:
         options.tls("grpc")
         options.tls("http")
+        options.tls("webhook")
     except ElbowroomError as error:
         raise click.UsageError(str(error)) from error
     return options
@@ -35,6 +36,8 @@ security_options = bundle(
     http_tls_cert=option("--http-tls-cert", type=FILE, help="Serve HTTP over TLS, with this certificate chain."),
     http_tls_key=option("--http-tls-key", type=FILE, help="Its key."),
     http_client_ca=option("--http-client-ca", type=FILE, help="The same for HTTP, except on the health routes."),
+    webhook_tls_cert=option("--webhook-tls-cert", type=FILE, help="The certificate chain of the --webhook port."),
+    webhook_tls_key=option("--webhook-tls-key", type=FILE, help="Its key."),
     agent_service_account=option(
         "--agent-service-account",
         metavar="NAMESPACE/NAME",

@@ -75,6 +75,12 @@ groups:
         annotations:
           summary: "The controller keeps failing to {{ $labels.action }}."
           action: The log and the node's page give the API server's answer. Check that the RBAC rules match the switches.
+      - alert: ElbowroomEnforcerFailing
+        expr: sum by (job, action) (increase(elbowroom_enforcer_actions_total{outcome="failed"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "An enforcer could not {{ $labels.action }} a borrower's memory."
+          action: The table actions has the node and the cause. On cgroup v1, set agent.enforcer.cgroupV1.
       - alert: ElbowroomCertificateExpiring
         expr: elbowroom_tls_certificate_expiry_timestamp_seconds - time() < 14 * 86400
         for: 1h
@@ -112,6 +118,13 @@ groups:
         annotations:
           summary: "{{ $labels.node }} has scored under 65 for half an hour."
           action: Run 'elbowroom explain {{ $labels.node }}' to see what is short, and move the pod that uses most of it.
+      - alert: ElbowroomBorrowersPending
+        expr: max by (job) (elbowroom_pending_borrowers) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} borrowers wait for a node."
+          action: Run 'elbowroom recommend --pools'. Delete a pod that cannot wait, and its replacement runs on its own requests.
       - alert: ElbowroomBorrowersOverWatermark
         expr: >-
           max by (job, node) (elbowroom_node_over_watermark{origin=""}) == 1

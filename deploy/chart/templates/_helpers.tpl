@@ -43,6 +43,29 @@ annotations: {{- toYaml . | nindent 2 }}
 {{- get ((first .).Values.secrets.existing | default dict) (last .) | default (printf "%s-%s" (include "elbowroom.name" (first .)) (kebabcase (last .))) }}
 {{- end }}
 
+{{/*
+The data of the TLS Secret, as JSON: from the cluster, or else new if the chart is to make it, or else empty.
+The webhook must get the same authority as the Secret, so it is kept in .Release, which all templates share.
+*/}}
+{{- define "elbowroom.tls" -}}
+{{- if not (hasKey .Release "elbowroomTls") }}
+  {{- $data := (lookup "v1" "Secret" .Release.Namespace (include "elbowroom.secret" (list . "tls"))).data | default dict }}
+  {{- if and (not $data) .Values.secrets.generate (not (.Values.secrets.existing).tls) }}
+    {{- /* The authority's key is kept nowhere, so it can sign nothing else. */}}
+    {{- $authority := genCA "elbowroom authority" 3650 }}
+    {{- $server := genSignedCert "elbowroom" (list "127.0.0.1") (include "elbowroom.dnsNames" . | fromJsonArray) 3650 $authority }}
+    {{- $data = dict "ca.crt" (b64enc $authority.Cert) "tls.crt" (b64enc $server.Cert) "tls.key" (b64enc $server.Key) }}
+  {{- end }}
+  {{- $_ := set .Release "elbowroomTls" $data }}
+{{- end }}
+{{- toJson .Release.elbowroomTls }}
+{{- end }}
+
+{{/* off, dry-run or on. YAML reads a bare on or off as a boolean. */}}
+{{- define "elbowroom.switch" -}}
+{{- get (dict "true" "on" "false" "off") (toString .) | default . | default "off" }}
+{{- end }}
+
 {{/* Takes (list IMAGE DEFAULT_TAG). */}}
 {{- define "elbowroom.image" -}}
 {{- $image := first . -}}
@@ -56,10 +79,10 @@ imagePullPolicy: {{ $image.pullPolicy }}
 {{ ternary (printf "[%s]" $address) $address (contains ":" $address) }}:{{ last . }}
 {{- end }}
 
-{{/* The three switches as words. YAML reads a bare on or off as a boolean. */}}
+{{/* The controller's switches as words. */}}
 {{- define "elbowroom.switches" -}}
 {{- range $action, $switch := .Values.controller }}
-{{ $action }}: {{ get (dict "true" "on" "false" "off") (toString $switch) | default $switch | quote }}
+{{ $action }}: {{ include "elbowroom.switch" $switch | quote }}
 {{- end }}
 {{- end }}
 

@@ -33,6 +33,9 @@ spec:
       from: {{- include "elbowroom.peers" (prepend $peers $) | nindent 8 }}
     {{- end }}
     {{- end }}
+    {{- if and (eq $component "backend") ($.Values.webhook).enabled }}
+    - ports: [{port: 9743}]  # from anywhere, since the API server calls it
+    {{- end }}
 {{- end }}
 {{- range $component := $agents }}
 ---

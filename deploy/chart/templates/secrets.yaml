@@ -18,22 +18,11 @@ data:
 {{- end }}
 
 {{- if not (or .Values.tls.certManager.enabled $existing.tls) }}
-{{- $kept := lookup "v1" "Secret" .Release.Namespace (printf "%s-tls" $name) }}
 ---
 apiVersion: v1
 kind: Secret
 metadata: {{- include "elbowroom.metadata" (list . "tls") | nindent 2 }}
 type: kubernetes.io/tls
-data:
-  {{- if $kept }}
-  {{- toYaml $kept.data | nindent 2 }}
-  {{- else }}
-  {{- /* The authority's key is kept nowhere, so it can sign nothing else. */}}
-  {{- $authority := genCA "elbowroom authority" 3650 }}
-  {{- $server := genSignedCert "elbowroom" (list "127.0.0.1") (include "elbowroom.dnsNames" . | fromJsonArray) 3650 $authority }}
-  ca.crt: {{ $authority.Cert | b64enc }}
-  tls.crt: {{ $server.Cert | b64enc }}
-  tls.key: {{ $server.Key | b64enc }}
-  {{- end }}
+data: {{- include "elbowroom.tls" . | fromJson | toYaml | nindent 2 }}
 {{- end }}
 {{- end }}

@@ -24,25 +24,30 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#elbowroom/v1/oversubscription.proto\x12\x0c\x65lbowroom.v1\"*\n\x19GetRecommendationsRequest\x12\r\n\x05nodes\x18\x01 \x03(\t\"S\n\x1aGetRecommendationsResponse\x12\x35\n\x0frecommendations\x18\x01 \x03(\x0b\x32\x1c.elbowroom.v1.Recommendation\"\xb2\x03\n\x0eRecommendation\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x16\n\x0e\x63pu_millicores\x18\x02 \x01(\x03\x12\x14\n\x0cmemory_bytes\x18\x03 \x01(\x03\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x18\n\x0bsystem_uuid\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05state\x18\x06 \x01(\t\x12\x13\n\x06origin\x18\x07 \x01(\tH\x01\x88\x01\x01\x12\x10\n\x03\x61ge\x18\x08 \x01(\x01H\x02\x88\x01\x01\x12\x0e\n\x06policy\x18\t \x01(\t\x12\x15\n\rcpu_watermark\x18\n \x01(\x01\x12\x18\n\x10memory_watermark\x18\x0b \x01(\x01\x12\x0f\n\x07stepped\x18\x0c \x01(\x08\x12\x38\n\x06inputs\x18\r \x03(\x0b\x32(.elbowroom.v1.Recommendation.InputsEntry\x12&\n\x05steps\x18\x0e \x03(\x0b\x32\x17.elbowroom.v1.OfferStep\x1a-\n\x0bInputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x0e\n\x0c_system_uuidB\t\n\x07_originB\x06\n\x04_age\"W\n\tOfferStep\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\x0e\x63pu_millicores\x18\x02 \x01(\x03\x12\x14\n\x0cmemory_bytes\x18\x03 \x01(\x03\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t2\x82\x01\n\x17OversubscriptionService\x12g\n\x12GetRecommendations\x12\'.elbowroom.v1.GetRecommendationsRequest\x1a(.elbowroom.v1.GetRecommendationsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#elbowroom/v1/oversubscription.proto\x12\x0c\x65lbowroom.v1\"*\n\x19GetRecommendationsRequest\x12\r\n\x05nodes\x18\x01 \x03(\t\"\x9f\x01\n\x1aGetRecommendationsResponse\x12\x35\n\x0frecommendations\x18\x01 \x03(\x0b\x32\x1c.elbowroom.v1.Recommendation\x12$\n\x05pools\x18\x02 \x03(\x0b\x32\x15.elbowroom.v1.Balance\x12$\n\x05total\x18\x03 \x01(\x0b\x32\x15.elbowroom.v1.Balance\"\xda\x03\n\x0eRecommendation\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x16\n\x0e\x63pu_millicores\x18\x02 \x01(\x03\x12\x14\n\x0cmemory_bytes\x18\x03 \x01(\x03\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x18\n\x0bsystem_uuid\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05state\x18\x06 \x01(\t\x12\x13\n\x06origin\x18\x07 \x01(\tH\x01\x88\x01\x01\x12\x10\n\x03\x61ge\x18\x08 \x01(\x01H\x02\x88\x01\x01\x12\x0e\n\x06policy\x18\t \x01(\t\x12\x15\n\rcpu_watermark\x18\n \x01(\x01\x12\x18\n\x10memory_watermark\x18\x0b \x01(\x01\x12\x0f\n\x07stepped\x18\x0c \x01(\x08\x12\x38\n\x06inputs\x18\r \x03(\x0b\x32(.elbowroom.v1.Recommendation.InputsEntry\x12&\n\x05steps\x18\x0e \x03(\x0b\x32\x17.elbowroom.v1.OfferStep\x12&\n\x07\x62\x61lance\x18\x0f \x01(\x0b\x32\x15.elbowroom.v1.Balance\x1a-\n\x0bInputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x0e\n\x0c_system_uuidB\t\n\x07_originB\x06\n\x04_age\"\xcc\x01\n\x07\x42\x61lance\x12\x11\n\x04pool\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05nodes\x18\x02 \x01(\x05\x12\x15\n\rlending_nodes\x18\x03 \x01(\x05\x12\"\n\x03\x63pu\x18\x04 \x01(\x0b\x32\x15.elbowroom.v1.Amounts\x12%\n\x06memory\x18\x05 \x01(\x0b\x32\x15.elbowroom.v1.Amounts\x12\x1e\n\x11pending_borrowers\x18\x06 \x01(\x05H\x01\x88\x01\x01\x42\x07\n\x05_poolB\x14\n\x12_pending_borrowers\"n\n\x07\x41mounts\x12\x0f\n\x07offered\x18\x01 \x01(\x03\x12\x11\n\x04held\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x11\n\x04used\x18\x03 \x01(\x03H\x01\x88\x01\x01\x12\x11\n\x04\x66ree\x18\x04 \x01(\x03H\x02\x88\x01\x01\x42\x07\n\x05_heldB\x07\n\x05_usedB\x07\n\x05_free\"W\n\tOfferStep\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\x0e\x63pu_millicores\x18\x02 \x01(\x03\x12\x14\n\x0cmemory_bytes\x18\x03 \x01(\x03\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t2\x82\x01\n\x17OversubscriptionService\x12g\n\x12GetRecommendations\x12\'.elbowroom.v1.GetRecommendationsRequest\x1a(.elbowroom.v1.GetRecommendationsResponseB(Z&elbowroom.io/plugin/api/v1;elbowroomv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'elbowroom.v1.oversubscription_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-  DESCRIPTOR._loaded_options = None
+  _globals['DESCRIPTOR']._loaded_options = None
+  _globals['DESCRIPTOR']._serialized_options = b'Z&elbowroom.io/plugin/api/v1;elbowroomv1'
   _globals['_RECOMMENDATION_INPUTSENTRY']._loaded_options = None
   _globals['_RECOMMENDATION_INPUTSENTRY']._serialized_options = b'8\001'
   _globals['_GETRECOMMENDATIONSREQUEST']._serialized_start=53
   _globals['_GETRECOMMENDATIONSREQUEST']._serialized_end=95
-  _globals['_GETRECOMMENDATIONSRESPONSE']._serialized_start=97
-  _globals['_GETRECOMMENDATIONSRESPONSE']._serialized_end=180
-  _globals['_RECOMMENDATION']._serialized_start=183
-  _globals['_RECOMMENDATION']._serialized_end=617
-  _globals['_RECOMMENDATION_INPUTSENTRY']._serialized_start=537
-  _globals['_RECOMMENDATION_INPUTSENTRY']._serialized_end=582
-  _globals['_OFFERSTEP']._serialized_start=619
-  _globals['_OFFERSTEP']._serialized_end=706
-  _globals['_OVERSUBSCRIPTIONSERVICE']._serialized_start=709
-  _globals['_OVERSUBSCRIPTIONSERVICE']._serialized_end=839
+  _globals['_GETRECOMMENDATIONSRESPONSE']._serialized_start=98
+  _globals['_GETRECOMMENDATIONSRESPONSE']._serialized_end=257
+  _globals['_RECOMMENDATION']._serialized_start=260
+  _globals['_RECOMMENDATION']._serialized_end=734
+  _globals['_RECOMMENDATION_INPUTSENTRY']._serialized_start=654
+  _globals['_RECOMMENDATION_INPUTSENTRY']._serialized_end=699
+  _globals['_BALANCE']._serialized_start=737
+  _globals['_BALANCE']._serialized_end=941
+  _globals['_AMOUNTS']._serialized_start=943
+  _globals['_AMOUNTS']._serialized_end=1053
+  _globals['_OFFERSTEP']._serialized_start=1055
+  _globals['_OFFERSTEP']._serialized_end=1142
+  _globals['_OVERSUBSCRIPTIONSERVICE']._serialized_start=1145
+  _globals['_OVERSUBSCRIPTIONSERVICE']._serialized_end=1275
 # @@protoc_insertion_point(module_scope)

@@ -45,16 +45,26 @@ class GetRecommendationsResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RECOMMENDATIONS_FIELD_NUMBER: _builtins.int
+    POOLS_FIELD_NUMBER: _builtins.int
+    TOTAL_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def recommendations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Recommendation]: ...
+    @_builtins.property
+    def pools(self) -> _containers.RepeatedCompositeFieldContainer[Global___Balance]:
+        """The sums of the nodes above, for each pool and for all of them."""
+
+    @_builtins.property
+    def total(self) -> Global___Balance: ...
     def __init__(
         self,
         *,
         recommendations: _abc.Iterable[Global___Recommendation] | None = ...,
+        pools: _abc.Iterable[Global___Balance] | None = ...,
+        total: Global___Balance | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["total", b"total"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["recommendations", b"recommendations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pools", b"pools", "recommendations", b"recommendations", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -100,6 +110,7 @@ class Recommendation(_message.Message):
     STEPPED_FIELD_NUMBER: _builtins.int
     INPUTS_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
+    BALANCE_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     cpu_millicores: _builtins.int
     memory_bytes: _builtins.int
@@ -128,6 +139,8 @@ class Recommendation(_message.Message):
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___OfferStep]:
         """The policy's figure, then each cut that applied."""
 
+    @_builtins.property
+    def balance(self) -> Global___Balance: ...
     def __init__(
         self,
         *,
@@ -145,10 +158,11 @@ class Recommendation(_message.Message):
         stepped: _builtins.bool = ...,
         inputs: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         steps: _abc.Iterable[Global___OfferStep] | None = ...,
+        balance: Global___Balance | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_age", b"_age", "_origin", b"_origin", "_system_uuid", b"_system_uuid", "age", b"age", "origin", b"origin", "system_uuid", b"system_uuid"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_age", b"_age", "_origin", b"_origin", "_system_uuid", b"_system_uuid", "age", b"age", "balance", b"balance", "origin", b"origin", "system_uuid", b"system_uuid"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age", b"_age", "_origin", b"_origin", "_system_uuid", b"_system_uuid", "age", b"age", "cpu_millicores", b"cpu_millicores", "cpu_watermark", b"cpu_watermark", "inputs", b"inputs", "memory_bytes", b"memory_bytes", "memory_watermark", b"memory_watermark", "node", b"node", "origin", b"origin", "policy", b"policy", "reason", b"reason", "state", b"state", "stepped", b"stepped", "steps", b"steps", "system_uuid", b"system_uuid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age", b"_age", "_origin", b"_origin", "_system_uuid", b"_system_uuid", "age", b"age", "balance", b"balance", "cpu_millicores", b"cpu_millicores", "cpu_watermark", b"cpu_watermark", "inputs", b"inputs", "memory_bytes", b"memory_bytes", "memory_watermark", b"memory_watermark", "node", b"node", "origin", b"origin", "policy", b"policy", "reason", b"reason", "state", b"state", "stepped", b"stepped", "steps", b"steps", "system_uuid", b"system_uuid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__age: _TypeAlias = _typing.Literal["age"]  # noqa: Y015
     _WhichOneofArgType__age: _TypeAlias = _typing.Literal["_age", b"_age"]  # noqa: Y015
@@ -164,6 +178,104 @@ class Recommendation(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__system_uuid) -> _WhichOneofReturnType__system_uuid | None: ...
 
 Global___Recommendation: _TypeAlias = Recommendation  # noqa: Y015
+
+@_typing.final
+class Balance(_message.Message):
+    """The state of lending on a node, in a pool or in the fleet."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POOL_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    LENDING_NODES_FIELD_NUMBER: _builtins.int
+    CPU_FIELD_NUMBER: _builtins.int
+    MEMORY_FIELD_NUMBER: _builtins.int
+    PENDING_BORROWERS_FIELD_NUMBER: _builtins.int
+    pool: _builtins.str
+    """Absent for nodes that are in no pool."""
+    nodes: _builtins.int
+    lending_nodes: _builtins.int
+    """Those whose Node shows an offer to the scheduler. What the others offer, no pod can borrow yet."""
+    pending_borrowers: _builtins.int
+    """Borrowers that are bound to no node yet, and whose selector, affinity and tolerations allow one of these nodes.
+    In the total, all that are bound to no node.
+    """
+    @_builtins.property
+    def cpu(self) -> Global___Amounts:
+        """In millicores."""
+
+    @_builtins.property
+    def memory(self) -> Global___Amounts:
+        """In bytes."""
+
+    def __init__(
+        self,
+        *,
+        pool: _builtins.str | None = ...,
+        nodes: _builtins.int = ...,
+        lending_nodes: _builtins.int = ...,
+        cpu: Global___Amounts | None = ...,
+        memory: Global___Amounts | None = ...,
+        pending_borrowers: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_pending_borrowers", b"_pending_borrowers", "_pool", b"_pool", "cpu", b"cpu", "memory", b"memory", "pending_borrowers", b"pending_borrowers", "pool", b"pool"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_pending_borrowers", b"_pending_borrowers", "_pool", b"_pool", "cpu", b"cpu", "lending_nodes", b"lending_nodes", "memory", b"memory", "nodes", b"nodes", "pending_borrowers", b"pending_borrowers", "pool", b"pool"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__pending_borrowers: _TypeAlias = _typing.Literal["pending_borrowers"]  # noqa: Y015
+    _WhichOneofArgType__pending_borrowers: _TypeAlias = _typing.Literal["_pending_borrowers", b"_pending_borrowers"]  # noqa: Y015
+    _WhichOneofReturnType__pool: _TypeAlias = _typing.Literal["pool"]  # noqa: Y015
+    _WhichOneofArgType__pool: _TypeAlias = _typing.Literal["_pool", b"_pool"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__pending_borrowers) -> _WhichOneofReturnType__pending_borrowers | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__pool) -> _WhichOneofReturnType__pool | None: ...
+
+Global___Balance: _TypeAlias = Balance  # noqa: Y015
+
+@_typing.final
+class Amounts(_message.Message):
+    """What cannot be known, as without a cluster, is absent. A sum covers the nodes for which it is known."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OFFERED_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
+    USED_FIELD_NUMBER: _builtins.int
+    FREE_FIELD_NUMBER: _builtins.int
+    offered: _builtins.int
+    held: _builtins.int
+    """Requested by the pods that are bound there."""
+    used: _builtins.int
+    """By borrowers, as measured over about the last 20 s."""
+    free: _builtins.int
+    """Offered and not held."""
+    def __init__(
+        self,
+        *,
+        offered: _builtins.int = ...,
+        held: _builtins.int | None = ...,
+        used: _builtins.int | None = ...,
+        free: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_free", b"_free", "_held", b"_held", "_used", b"_used", "free", b"free", "held", b"held", "used", b"used"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_free", b"_free", "_held", b"_held", "_used", b"_used", "free", b"free", "held", b"held", "offered", b"offered", "used", b"used"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__free: _TypeAlias = _typing.Literal["free"]  # noqa: Y015
+    _WhichOneofArgType__free: _TypeAlias = _typing.Literal["_free", b"_free"]  # noqa: Y015
+    _WhichOneofReturnType__held: _TypeAlias = _typing.Literal["held"]  # noqa: Y015
+    _WhichOneofArgType__held: _TypeAlias = _typing.Literal["_held", b"_held"]  # noqa: Y015
+    _WhichOneofReturnType__used: _TypeAlias = _typing.Literal["used"]  # noqa: Y015
+    _WhichOneofArgType__used: _TypeAlias = _typing.Literal["_used", b"_used"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__free) -> _WhichOneofReturnType__free | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__held) -> _WhichOneofReturnType__held | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__used) -> _WhichOneofReturnType__used | None: ...
+
+Global___Amounts: _TypeAlias = Amounts  # noqa: Y015
 
 @_typing.final
 class OfferStep(_message.Message):

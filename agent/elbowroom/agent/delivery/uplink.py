@@ -37,6 +37,16 @@ def reconnect_delay(failures: int, chance: random.Random) -> float:
     return chance.uniform(0.1, 1.0) * min(2.0 ** min(failures, 10), LONGEST_WAIT_SECONDS)
 
 
+def new_channel(endpoint: Endpoint) -> grpc.aio.Channel:
+    """A new channel reads the files and resolves the name again, and has no backoff of its own to sit out."""
+    credentials = endpoint.credentials()
+    options = [*endpoint.options(), ("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)]
+    with with_lazy_timers():  # gRPC starts its threads with a channel
+        if credentials is None:
+            return grpc.aio.insecure_channel(endpoint.address, options)
+        return grpc.aio.secure_channel(endpoint.address, credentials, options)
+
+
 class Uplink:
     def __init__(
         self,
@@ -67,7 +77,7 @@ class Uplink:
                 await self._stream()
                 problem = "it ended the stream"
             except grpc.aio.AioRpcError as error:
-                problem = _describe(error)
+                problem = describe(error)
                 if self._connected and error.code() is grpc.StatusCode.UNAUTHENTICATED:
                     self._connected = False
                     continue  # routine: the token has expired, and kubelet has written the next one
@@ -91,15 +101,8 @@ class Uplink:
         await asyncio.wait([running], timeout=_FAREWELL_SECONDS)
 
     async def _stream(self) -> None:
-        # A new channel reads the files and resolves the name again, and has no backoff of its own to sit out.
-        endpoint, credentials, metadata = self._endpoint, self._endpoint.credentials(), self._endpoint.metadata()
-        options = [*endpoint.options(), ("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)]
-        with with_lazy_timers():  # gRPC starts its threads with a channel
-            if credentials is None:
-                channel = grpc.aio.insecure_channel(endpoint.address, options)
-            else:
-                channel = grpc.aio.secure_channel(endpoint.address, credentials, options)
-        async with channel:
+        metadata = self._endpoint.metadata()
+        async with new_channel(self._endpoint) as channel:
             stub: Any = telemetry_pb2_grpc.TelemetryServiceStub(channel)
             call, outbox = stub.Report(metadata=metadata), Outbox(self._spool, self._boot, boot_clock)
             async with asyncio.timeout(CONNECT_SECONDS):
@@ -152,7 +155,7 @@ class Uplink:
             log.warning("cannot report to the backend at %s: %s. Retrying, with %d spooled", address, problem, waiting)
 
 
-def _describe(error: grpc.aio.AioRpcError) -> str:
+def describe(error: grpc.aio.AioRpcError) -> str:
     details = " ".join((error.details() or error.code().name).split())
     if error.code() in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
         return f"{details}; check --token-file and --node-name"

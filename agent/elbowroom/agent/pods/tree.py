@@ -55,6 +55,12 @@ def read_layout(root: Path) -> Layout:
     return Layout("hybrid" if unified else "v1", usage, cpu, first("memory"), unified, first("perf_event") or unified)
 
 
+def pod_uid(name: str) -> str | None:
+    """Of the pod whose cgroup has this name. None for a class, a container or anything else."""
+    match = _POD.fullmatch(name)
+    return match[1].replace("_", "-") if match else None
+
+
 def subfolders(path: str) -> list[os.DirEntry[str]]:
     """Raises OSError, but not for a folder that has just been removed."""
     try:
@@ -132,8 +138,8 @@ class PodTree:
         while ahead:
             path = ahead.pop()
             for entry in subfolders(f"{self.layout.usage}/{path}"):
-                if match := _POD.fullmatch(entry.name):
-                    pods[match[1].replace("_", "-")] = PodCgroup(f"{path}/{entry.name}", entry.inode())
+                if uid := pod_uid(entry.name):
+                    pods[uid] = PodCgroup(f"{path}/{entry.name}", entry.inode())
                 elif path in roots and _CLASS.fullmatch(entry.name):
                     ahead.append(f"{path}/{entry.name}")
                 else:

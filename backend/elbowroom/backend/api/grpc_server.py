@@ -1,4 +1,4 @@
-"""The gRPC port: its options, health, reflection, and the read token in front of all but reports."""
+"""The gRPC port: its options, health, reflection, and the read token in front of all but the nodes' calls."""
 
 import contextlib
 import inspect
@@ -39,6 +39,7 @@ SERVER_OPTIONS: tuple[tuple[str, int], ...] = (
     ("grpc.max_connection_idle_ms", 300_000),
 )
 REPORT_METHOD = "/elbowroom.v1.TelemetryService/Report"
+NODES_CALLS = (REPORT_METHOD, "/elbowroom.v1.EnforcementService/")
 OPEN_SERVICES = (f"/{health.SERVICE_NAME}/", f"/{reflection.SERVICE_NAME}/")
 STOP_GRACE_SECONDS = 0.5
 
@@ -112,15 +113,15 @@ class _Gate(grpc.aio.ServerInterceptor):
             return _served_elsewhere(details.method, self._guard.options.role)
         if details.method == link.METHOD:
             return _guarded(handler, self._guard.admit_link)
-        if details.method == REPORT_METHOD:
-            return _guarded(handler, None)  # it admits its callers itself, as it needs to know who they are
+        if details.method.startswith(NODES_CALLS):
+            return _guarded(handler, None)  # these admit their callers themselves, as they need to know who they are
         admit = self._guard.admit_anyone if details.method.startswith(OPEN_SERVICES) else self._guard.admit_reader
         return _guarded(handler, admit)
 
 
 def _served_elsewhere(method: str, role: str) -> Any:
     """Tells a caller that has reached the wrong role where to go."""
-    wanted = "ingest" if method == REPORT_METHOD else "core"
+    wanted = "ingest" if method.startswith(NODES_CALLS) else "core"
     if role in ("all", wanted) or not method.startswith("/elbowroom."):
         return None
 

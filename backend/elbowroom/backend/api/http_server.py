@@ -18,6 +18,7 @@ from elbowroom.backend.api.http_bodies import CONCURRENT_LARGE_BODIES, LARGE_BOD
 from elbowroom.backend.api.http_connections import Connections
 from elbowroom.backend.security import listener
 from elbowroom.backend.security.guard import Guard
+from elbowroom.backend.security.options import Port
 from elbowroom.backend.security.refusal import RefusedError, release_frames
 from elbowroom.backend.security.tokens import bearer
 from elbowroom.v1.errors import ElbowroomError
@@ -38,7 +39,7 @@ HEADERS = {
 
 class Access(enum.Enum):
     PROBE = enum.auto()  # takes nothing
-    SCHEDULER = enum.auto()  # takes no token, as schedulers cannot send one
+    SCHEDULER = enum.auto()  # takes no token, as schedulers and the API server cannot send one
     PUBLIC = enum.auto()  # takes no token: /metrics, and the dashboard's shell, which holds no data
     READER = enum.auto()
 
@@ -47,7 +48,7 @@ def access_to(route: str) -> Access:
     """By the route as it was registered, never by the path that was sent."""
     if route in ("/healthz", "/readyz"):
         return Access.PROBE
-    if f"{route}/".startswith(("/extender/", "/volcano/", "/watcher/")):
+    if f"{route}/".startswith(("/extender/", "/volcano/", "/watcher/", "/admission/")):
         return Access.SCHEDULER
     if route in ("/", "/metrics") or f"{route}/".startswith("/static/"):
         return Access.PUBLIC
@@ -68,28 +69,30 @@ class HttpServer:
         await self._runner.cleanup()
 
 
-async def start_http(address: str, routes: Iterable[web.AbstractRouteDef], guard: Guard) -> HttpServer:
+async def start_http(
+    address: str, routes: Iterable[web.AbstractRouteDef], guard: Guard, port: Port = "http"
+) -> HttpServer:
     async def healthz(_request: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
     app = web.Application(client_max_size=MAX_HTTP_BODY_BYTES)
     app.add_routes([web.get("/healthz", healthz), web.get("/readyz", healthz), *routes])
     connections = Connections(lambda cause: guard.refusals.note("http", None, RefusedError("limit", cause)))
-    gate = _Gate(guard, app.router, connections)
+    gate = _Gate(guard, app.router, connections, port)
     app.middlewares.append(gate.admit)
     app.on_response_prepare.append(gate.add_headers)
     log.addFilter(_is_our_fault)
     # These bound what a connection holds before its request is looked at.
     buffers: dict[str, Any] = {"read_bufsize": 2**15, "max_headers": 64}
     runner = web.AppRunner(app, access_log=None, logger=log, auto_decompress=False, shutdown_timeout=0.5, **buffers)
-    bound, tls = listener.bind("http", address, guard.options), guard.tls.get("http")
+    bound, tls = listener.bind(port, address, guard.options), guard.tls.get(port)
     await runner.setup()
     try:
         bound.listen(1024)
     except OSError as error:  # another server bound it at the same moment, and listened first
         bound.close()
         await runner.cleanup()
-        raise ElbowroomError(f"cannot listen on {address} (--http): {error.strerror}; choose another port") from error
+        raise ElbowroomError(f"cannot listen on {address} (--{port}): {error.strerror}; choose another port") from error
     bound.setblocking(False)
     assert runner.server is not None
     accepting = asyncio.create_task(connections.serve(bound, runner.server, tls.http_context() if tls else None))
@@ -97,9 +100,9 @@ async def start_http(address: str, routes: Iterable[web.AbstractRouteDef], guard
 
 
 class _Gate:
-    def __init__(self, guard: Guard, router: web.UrlDispatcher, connections: Connections) -> None:
+    def __init__(self, guard: Guard, router: web.UrlDispatcher, connections: Connections, port: Port) -> None:
         self._guard, self._connections, self._bodies = guard, connections, Bodies()
-        self._needs_certificate = guard.options.http_client_ca is not None
+        self._needs_certificate = port == "http" and guard.options.http_client_ca is not None
         self._access = {route: access_to(resource.canonical) for resource in router.resources() for route in resource}
 
     @web.middleware

@@ -4,6 +4,7 @@ import grpc
 import msgspec
 
 from elbowroom.backend.loops import paced
+from elbowroom.backend.oversubscription.balance import Balance, Balances
 from elbowroom.backend.oversubscription.lender import OfferEngine
 from elbowroom.backend.oversubscription.offer import Offer
 from elbowroom.v1 import oversubscription_pb2 as pb
@@ -26,16 +27,24 @@ class OversubscriptionService(oversubscription_pb2_grpc.OversubscriptionServiceS
         if len(request.nodes) > MAX_SYSTEMS or any(len(name) > MAX_ASKED_NAME_LENGTH for name in request.nodes):
             limits = f"at most {MAX_SYSTEMS} nodes, each in at most {MAX_ASKED_NAME_LENGTH} characters"
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"name {limits}")
-        response = pb.GetRecommendationsResponse()
+        response, balances = pb.GetRecommendationsResponse(), Balances(self._offers)
         async for name in paced(request.nodes or sorted(self._offers.fleet.nodes)):
-            response.recommendations.append(_message(self._offers.offer(name)))
+            offer = self._offers.offer(name)
+            response.recommendations.append(_message(offer, balances.add(offer.node, offer.amounts, offer.state)))
+        response.pools.extend(map(_balance, balances.pools()))
+        response.total.CopyFrom(_balance(balances.fleet()))
         return response
 
 
-def _message(offer: Offer) -> pb.Recommendation:
+def _balance(balance: Balance) -> pb.Balance:
+    return pb.Balance(**msgspec.to_builtins(balance))
+
+
+def _message(offer: Offer, balance: Balance) -> pb.Recommendation:
     return pb.Recommendation(
         cpu_millicores=offer.cpu_millicores,
         memory_bytes=offer.memory_bytes,
         reason=offer.reason,
+        balance=_balance(balance),
         **msgspec.to_builtins(offer),
     )

@@ -1,10 +1,11 @@
 """What the Kubernetes API says about nodes and pods, reduced to what decisions need."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
 from elbowroom.backend import names
+from elbowroom.backend.fleet.constraints import Constraints, Taint
 from elbowroom.backend.fleet.generations import Generations
 
 
@@ -37,6 +38,15 @@ class ClusterPod(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     terminating: bool = False
     role: str = ""  # what tells it from its owner's other kinds of pod
     overhead_bytes: int = 0  # the memory that its RuntimeClass adds, as for a VM
+    evict_last: bool = False  # it carries an autoscaler's annotation against disruption
+    admission: str = ""  # names the webhook's call that made it a borrower
+    constraints: Constraints | None = None  # kept only until it is bound
+    passed_over: bool = False  # the scheduler has found no node for it, or it is gated
+
+    @property
+    def eviction_rank(self) -> tuple[bool, int]:
+        """No borrower goes while one of a lower rank could."""
+        return self.evict_last, self.priority
 
     @property
     def cgroup_uid(self) -> str:
@@ -60,6 +70,7 @@ class ClusterNode(msgspec.Struct, frozen=True):
     taints: tuple[str, ...] = ()  # their keys
     unschedulable: bool = False
     machine_id: str | None = None  # nodeInfo.machineID, in lower case
+    barriers: tuple[Taint, ...] = ()  # the taints that keep pods off, a cordon's among them
 
 
 class Cluster:
@@ -70,7 +81,10 @@ class Cluster:
         self._synced = self.was_synced = False  # once listed, the view still serves while the API server is away
         self.nodes: dict[str, ClusterNode] = {}
         self.offer_resources = frozenset({names.CPU_RESOURCE, names.MEMORY_RESOURCE})
+        self.memory_resource = names.MEMORY_RESOURCE
         self.pods: dict[str, ClusterPod] = {}  # bound pods, by UID
+        self.unbound: dict[str, ClusterPod] = {}  # those without a node that may be borrowers, likewise
+        self.admitted: dict[str, tuple[float, ClusterPod]] = {}  # converted but not yet seen, by admission, with when
         self._pods_by_node: dict[str, dict[str, ClusterPod]] = {}
         self._may_borrow: dict[str, dict[str, ClusterPod]] = {}  # a part of those, so that a sample need not scan all
         self.owners: dict[str, str] = {}  # each ReplicaSet and Job, with its controller or else itself, as workloads
@@ -93,17 +107,26 @@ class Cluster:
         """The borrowers among `pods_on`."""
         return {uid: pod for uid, pod in self._may_borrow.get(node, {}).items() if self.is_borrower(pod)}
 
+    def holders_on(self, node: str) -> Iterable[ClusterPod]:
+        """At least those of `pods_on` that request more than CPU and memory."""
+        return self._may_borrow.get(node, {}).values()
+
+    def on_their_way(self) -> Iterator[ClusterPod]:
+        """The borrowers that are about to be bound."""
+        yield from (pod for pod in self.unbound.values() if not pod.passed_over and self.is_borrower(pod))
+        yield from (pod for _, pod in self.admitted.values())
+
     def is_borrower(self, pod: ClusterPod) -> bool:
         if pod.essential:
             return False
         extended = pod.requests.extended
         return pod.evictable or (bool(extended) and any(n > 0 and key in self.offer_resources for key, n in extended))
 
-    def use_offer_resources(self, resources: frozenset[str]) -> None:
-        """A pod that requests one of these is a borrower."""
-        for name in self._may_borrow if resources != self.offer_resources else ():
+    def use_offer_resources(self, resources: frozenset[str], memory: str = names.MEMORY_RESOURCE) -> None:
+        """A pod that requests one of these is a borrower. `memory` is the one that stands for memory."""
+        for name in self._may_borrow if (resources, memory) != (self.offer_resources, self.memory_resource) else ():
             self.changes.stamp(name)
-        self.offer_resources = resources
+        self.offer_resources, self.memory_resource = resources, memory
 
     def put_node(self, node: ClusterNode) -> bool:
         """Returns whether that changed anything."""
@@ -118,8 +141,12 @@ class Cluster:
             self.changes.stamp(name)
 
     def put_pod(self, pod: ClusterPod) -> bool:
-        """Returns whether that changed anything. A pod without a node is not kept."""
+        """Returns whether that changed a bound pod."""
         before = self.pods.get(pod.uid)
+        self.admitted.pop(pod.admission, None)
+        self.unbound.pop(pod.uid, None)
+        if pod.node is None and (pod.evictable or pod.requests.extended) and not pod.terminating:
+            self.unbound[pod.uid] = pod
         if pod.node is None or before == pod:
             return False
         if before is not None:
@@ -132,6 +159,7 @@ class Cluster:
         return True
 
     def remove_pod(self, uid: str) -> None:
+        self.unbound.pop(uid, None)
         before = self.pods.pop(uid, None)
         if before is not None:
             self._unfile(before)

@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from elbowroom.backend import names
 from elbowroom.backend.fleet import rules
 from elbowroom.backend.fleet.cluster import Cluster
 from elbowroom.backend.fleet.facts import NodeFacts, NodeSettings, node_facts
@@ -27,6 +28,7 @@ class Fleet:
     def __init__(self, cluster: Cluster | None = None) -> None:
         self.cluster = cluster or Cluster()
         self.stale_after = STALE_AFTER_SECONDS
+        self.pool_labels: tuple[str, ...] = names.POOL_LABELS
         self.systems: dict[Claim, System] = {}  # hypervisors and displaced systems too
         self.nodes: dict[str, System] = {}
         self._node_settings: Mapping[str, NodeSettings] = {}
@@ -57,6 +59,10 @@ class Fleet:
     def facts(self, name: str) -> NodeFacts:
         node = self.cluster.nodes.get(name)
         return node_facts(node.annotations if node else {}, self._node_settings.get(name))
+
+    def pool_of(self, name: str) -> str | None:
+        labels = node.labels if (node := self.cluster.nodes.get(name)) else {}
+        return next(filter(None, map(labels.get, self.pool_labels)), None)
 
     def conflicts(self, system: System) -> list[str]:
         """The first few other names under which this system's UUID is claimed. A whole fleet can share one."""

@@ -5,15 +5,19 @@ import re
 from collections.abc import Mapping
 from sys import intern
 
+import msgspec
+
 from elbowroom.backend import names
 from elbowroom.backend.fleet.cluster import ClusterNode, ClusterPod, Resources
+from elbowroom.backend.fleet.constraints import Constraints, NodeSelector, Taint
 from elbowroom.backend.fleet.roles import role_of
 from elbowroom.backend.kube.requests import pod_requests, resources
-from elbowroom.backend.kube.wire import Metadata, Node, Pod
+from elbowroom.backend.kube.wire import Metadata, Node, Pod, PodSpec
 from elbowroom.backend.quantity import whole
 
 _CRITICAL_PRIORITY = 2_000_000_000
 _CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
+_CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 _CRON_JOB_RUN = re.compile(r"(.*)/Job/(.+)-[2-9]\d{7}")  # named after its CronJob and the minutes since 1970
 
 
@@ -51,12 +55,31 @@ def cluster_pod(pod: Pod, owners: Mapping[str, str]) -> ClusterPod:
         terminating=metadata.deletion_timestamp is not None,
         role=role_of(workload, metadata.labels or {}, (container.name for container in spec.containers or ())),
         overhead_bytes=resources(spec.overhead).memory_bytes if spec.overhead else 0,
+        evict_last=bool(annotations) and _asks_to_stay(annotations),
+        admission=annotations.get(names.ADMISSION_ANNOTATION, "")[:64],
     )
+
+
+def unbound_pod(pod: Pod, reduced: ClusterPod) -> ClusterPod:
+    """Adds what matters only until a pod has a node."""
+    passed_over = any(each.type == "PodScheduled" and each.reason for each in pod.status.conditions or ())
+    return msgspec.structs.replace(reduced, constraints=constraints_of(pod.spec), passed_over=passed_over)
+
+
+def constraints_of(spec: PodSpec) -> Constraints:
+    selectors = (
+        NodeSelector.of_name(spec.node_name) if spec.node_name else None,
+        NodeSelector.of_labels(spec.node_selector) if spec.node_selector else None,
+        spec.affinity.node_affinity.required if spec.affinity and spec.affinity.node_affinity else None,
+    )
+    return Constraints(tuple(filter(None, selectors)), spec.tolerations or ())
 
 
 def cluster_node(node: Node) -> ClusterNode:
     metadata, status = node.metadata, node.status
     annotations = metadata.annotations or {}
+    taints = (Taint(each.key, each.value or "", each.effect) for each in node.spec.taints or ())
+    barriers = [taint for taint in taints if taint.effect != "PreferNoSchedule"]
     return ClusterNode(
         name=intern(metadata.name or ""),
         uid=metadata.uid or "",
@@ -68,6 +91,7 @@ def cluster_node(node: Node) -> ClusterNode:
         allocatable=resources(status.allocatable) if status.allocatable else None,
         taints=tuple(intern(taint.key) for taint in node.spec.taints or ()),
         unschedulable=bool(node.spec.unschedulable),
+        barriers=(*barriers, _CORDON) if node.spec.unschedulable else tuple(barriers),
     )
 
 
@@ -83,6 +107,11 @@ def controller(metadata: Metadata) -> str | None:
         return None
     owner = next((reference for reference in references if reference.controller), references[0])
     return f"{metadata.namespace or 'default'}/{owner.kind}/{owner.name}"
+
+
+def _asks_to_stay(annotations: Mapping[str, str]) -> bool:
+    karpenter = annotations.get(names.KARPENTER_ANNOTATION, "false")
+    return karpenter != "false" or annotations.get(names.AUTOSCALER_ANNOTATION) == "false"
 
 
 def _likely_workload(owner: str, metadata: Metadata) -> str:

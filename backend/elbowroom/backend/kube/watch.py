@@ -1,20 +1,21 @@
-"""Keeps the fleet in step with the API server: nodes, bound pods, and who owns each ReplicaSet and Job."""
+"""Keeps the fleet in step with the API server: nodes, pods, and who owns each ReplicaSet and Job."""
 
 import asyncio
+from collections import ChainMap
 from sys import intern
 
 import lightkube
 import msgspec
 from cachetools import FIFOCache
 
-from elbowroom.backend.kube.objects import cluster_node, cluster_pod, controller, is_finished
+from elbowroom.backend.kube.objects import cluster_node, cluster_pod, controller, is_finished, unbound_pod
 from elbowroom.backend.kube.reflector import Kind, Reflector
 from elbowroom.backend.kube.transport import streaming_client
 from elbowroom.backend.kube.wire import Node, Object, Pod
 from elbowroom.backend.state import FleetState
 
 # A pod that stops matching comes as a deletion.
-_BOUND_AND_UNFINISHED = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
+_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 _OWNERS = {"ReplicaSet": "/apis/apps/v1/replicasets", "Job": "/apis/batch/v1/jobs"}
 _MAX_EARLY = 256  # owners, and pods of each
 
@@ -31,9 +32,8 @@ class Watch:
             cluster.synced = nodes.current and pods.current
 
         node_kind = Kind("/api/v1/nodes", Node, cluster.nodes, _name, self._put_node, self._fleet.remove_node)
-        pod_kind = Kind(
-            "/api/v1/pods", Pod, cluster.pods, _uid, self._put_pod, self._fleet.remove_pod, _BOUND_AND_UNFINISHED
-        )
+        known = ChainMap(cluster.pods, cluster.unbound)
+        pod_kind = Kind("/api/v1/pods", Pod, known, _uid, self._put_pod, self._fleet.remove_pod, _UNFINISHED)
         try:
             async with streaming_client(self._config) as http, asyncio.TaskGroup() as tasks:
                 nodes, pods = Reflector(http, node_kind, state_changed), Reflector(http, pod_kind, state_changed)
@@ -57,7 +57,9 @@ class Watch:
             self._fleet.remove_pod(uid)
             return
         reduced, owner = cluster_pod(pod, cluster.owners), controller(pod.metadata)
-        if owner is not None and owner not in cluster.owners and owner.split("/")[1] in _OWNERS:
+        if reduced.node is None:
+            reduced = unbound_pod(pod, reduced)
+        elif owner is not None and owner not in cluster.owners and owner.split("/")[1] in _OWNERS:
             before = cluster.pods.get(uid)
             if before is not None and before.workload is not None:  # an owner goes before its pods do
                 reduced = msgspec.structs.replace(reduced, workload=before.workload)

@@ -4,6 +4,8 @@ from datetime import datetime
 
 import msgspec
 
+from elbowroom.backend.fleet.constraints import NodeSelector, Toleration
+
 Quantities = dict[str, str | int | float | None]
 
 
@@ -44,6 +46,14 @@ class Container(Wire):
     restart_policy: str | None = None
 
 
+class NodeAffinity(Wire):
+    required: NodeSelector | None = msgspec.field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+
+
+class Affinity(Wire):
+    node_affinity: NodeAffinity | None = None
+
+
 class PodSpec(Wire):
     containers: list[Container] | None = None
     init_containers: list[Container] | None = None
@@ -53,6 +63,9 @@ class PodSpec(Wire):
     priority: int | None = None
     priority_class_name: str | None = None
     termination_grace_period_seconds: int | None = None
+    node_selector: dict[str, str] | None = None
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] | None = None
 
 
 class Running(Wire):
@@ -92,6 +105,8 @@ class Pod(Object):
 
 class Taint(Wire):
     key: str = ""
+    value: str | None = None
+    effect: str = ""
 
 
 class NodeSpec(Wire):

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import msgspec
 
-from elbowroom.backend.fleet.cluster import Cluster, ClusterNode, ClusterPod
+from elbowroom.backend import names
+from elbowroom.backend.fleet.cluster import Cluster, ClusterNode, ClusterPod, Resources
 from elbowroom.backend.link.messages import ClusterUpdate, NodeUpdate
 
 _PODS = msgspec.msgpack.Decoder(dict[str, ClusterPod])
@@ -20,9 +21,14 @@ def describe(cluster: Cluster, name: str) -> NodeUpdate:
     }
     if node := cluster.nodes.get(name):
         node = ClusterNode(name, system_uuid=node.system_uuid, machine_id=node.machine_id, annotations=node.annotations)
-    return NodeUpdate(
-        name, node, msgspec.msgpack.encode(pods), {uid: pod for uid, pod in pods.items() if pod.evictable}
-    )
+    borrowers = {uid: _for_enforcer(cluster, pod) for uid, pod in cluster.borrowers_on(name).items()}
+    return NodeUpdate(name, node, msgspec.msgpack.encode(pods), borrowers)
+
+
+def _for_enforcer(cluster: Cluster, pod: ClusterPod) -> ClusterPod:
+    """A mirror knows the borrowed memory by its default name, whatever the core's settings call it."""
+    memory = Resources(extended=((names.MEMORY_RESOURCE, pod.requests.amount(cluster.memory_resource)),))
+    return msgspec.structs.replace(pod, requests=memory, evictable=True)
 
 
 class Mirror(Cluster):
@@ -40,6 +46,8 @@ class Mirror(Cluster):
             if each.node is None:
                 self._remove(each.name)
             else:
+                if each.borrowers != self.borrowers_on(each.name):
+                    self.changes.stamp(each.name)
                 self._updates[each.name] = each
                 self.put_node(each.node)
 

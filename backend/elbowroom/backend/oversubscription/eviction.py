@@ -41,12 +41,12 @@ def candidate(pod: ClusterPod, system: System | None, resources: tuple[str, str]
 
 
 def choose(candidates: Iterable[Candidate], resource: int, excess: float) -> Candidate | None:
-    """A suspect first. Then the smallest pod that covers the excess, or else the largest: that takes the fewest."""
+    """The lowest rank, and in it a suspect. Then the smallest pod that covers the excess, or else the largest."""
 
-    def order(each: Candidate) -> tuple[bool, bool, float, int, float]:
+    def order(each: Candidate) -> tuple[tuple[bool, int], bool, bool, float, float]:
         use, pod = each.use[resource], each.pod
         youth = -(pod.started_at or math.inf)
-        return not each.suspect, use < excess, abs(use - excess), pod.priority, youth
+        return pod.eviction_rank, not each.suspect, use < excess, abs(use - excess), youth
 
     return min(
         (each for each in candidates if each.use[resource] >= _WORTH_EVICTING[resource]), key=order, default=None
@@ -90,10 +90,13 @@ class Departures:
         departure = self._by_node.get(pod.node or "", {}).get(pod.uid)
         return departure is not None and departure.why == "evicted"
 
-    def excess(self, system: System, resource: int, watermark: float, now: float) -> tuple[float, float]:
+    def excess(
+        self, system: System, resource: int, watermark: float, now: float, sudden: bool = False
+    ) -> tuple[float, float]:
         """How far the node is over the watermark, and how much of that goes, or has gone, with no further eviction.
 
         By the latest sample or by the average, whichever leaves less: the first has spikes, the second a long memory.
+        With `sudden`, by the latest sample alone.
         """
         if system.sample is None:
             return 0.0, 0.0
@@ -109,7 +112,7 @@ class Departures:
                 in_average += departure.use[resource] * min(1.0, max(0.0, 1 - absent_for / _AVERAGE_FORGETS_IN))
         by_sample = _over(system.sample.machine, resource, watermark), in_sample
         by_average = _over(system.average, resource, watermark), in_average
-        return min(by_sample, by_average, key=lambda figures: figures[0] - figures[1])
+        return by_sample if sudden else min(by_sample, by_average, key=lambda figures: figures[0] - figures[1])
 
     def forget_rehearsal(self, node: str | None = None) -> None:
         for name in self._by_node.keys() if node is None else self._by_node.keys() & {node}:

@@ -55,6 +55,7 @@ class OfferEngine:
         self.fleet = fleet
         self.settings = settings
         self.unsaved: dict[System, None] = {}  # whose state has changed since it was saved, longest waiting first
+        self.emergencies = 0  # how often some node's memory has come close to running out
         self._placements = placements
         self._leadership = leadership
         self._clock = clock
@@ -142,7 +143,9 @@ class OfferEngine:
         if not known and (cause := cuts.why_pod_use_is_unknown(system, cluster)):
             tally.scale("pod usage unknown", _NOTHING, cause)
         for terms, pressed in zip(policy.terms, account.pressure.pressed, strict=True):
-            if pressed:
+            if terms.resource == "memory" and account.pressure.critical_level is not None:
+                tally.scale("pressure", _NOTHING, "memory is about to run out")
+            elif pressed:
                 detail = f"total {terms.resource} use passed {terms.watermark:.0%}, and is not yet under"
                 tally.scale("pressure", _NOTHING, f"{detail} {terms.recovery:.0%}")
 
@@ -157,8 +160,11 @@ class OfferEngine:
             account = self._accounts[system] = _Account(Outlook.begin(policy, capacity))
         # A trace's history may pass through one replica only, which therefore steps it, leader or not.
         in_charge = self._leadership.leading or not system.is_live
-        if account.pressure.observe(policy, sample, system.average, self.fleet.stale_after) and in_charge:
+        pressure, limit = account.pressure, memory_limit(system, self.fleet.cluster.nodes.get(system.name))
+        was_critical = pressure.critical_level is not None
+        if pressure.observe(policy, sample, system.average, self.fleet.stale_after, limit) and in_charge:
             self.unsaved[system] = None
+        self.emergencies += pressure.critical_level is not None and not was_critical
         if use is None or self._in_the_dark(system, reading):
             account.protected = ProtectedUse()
             return

@@ -25,8 +25,9 @@ from elbowroom.v1.errors import ElbowroomError
 class Agent:
     """A caller that may report."""
 
-    def __init__(self, refusal: Callable[[Source], str | None] = lambda _source: None) -> None:
+    def __init__(self, refusal: Callable[[Source], str | None] = lambda _source: None, node: str | None = None) -> None:
         self.refusal = refusal  # why it may not report as that source
+        self.node = node  # the one that its token is bound to
 
 
 class Guard:
@@ -76,7 +77,15 @@ class Guard:
             self._streams.track(context, group, limit, lambda: self._identify(token))
         except RefusedError as refusal:
             await self._abort(context, refusal)
-        return Agent() if node is None else Agent(lambda source: self._check_source(node, source, peer))
+        return Agent() if node is None else Agent(lambda source: self._check_source(node, source, peer), node)
+
+    async def admit_enforcer(self, context: Context, node: str) -> None:
+        """Where agents need no token, it is still held to the read token, since it learns the names of pods."""
+        if not (self._agent_tokens or self._reviewer):
+            await self.admit_reader(context, streaming=False)
+        elif (bound := (await self.admit_agent(context)).node) not in (None, node):
+            message = f"the token is bound to node {bound}; set --node-name to {bound}"
+            await self._abort(context, RefusedError("wrong_node", message))
 
     async def admit_reader(self, context: Context, streaming: bool) -> None:
         await self._admit(context, self.check_reader, "readers", limits.MAX_READ_STREAMS if streaming else None)

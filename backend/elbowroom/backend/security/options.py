@@ -6,7 +6,7 @@ from typing import Literal
 
 from elbowroom.v1.errors import ElbowroomError
 
-Port = Literal["grpc", "http"]
+Port = Literal["grpc", "http", "webhook"]
 Role = Literal["all", "ingest", "core", "maintenance"]
 
 
@@ -33,11 +33,14 @@ class SecurityOptions:
     insecure: bool = False
     link_token_file: Path | None = None
     role: Role = "all"  # decides which callers a port has to keep out
+    webhook_tls_cert: Path | None = None
+    webhook_tls_key: Path | None = None
 
     def tls(self, port: Port) -> TlsFiles | None:
         cert, key, client_ca = {
             "grpc": (self.grpc_tls_cert, self.grpc_tls_key, self.grpc_client_ca),
             "http": (self.http_tls_cert, self.http_tls_key, self.http_client_ca),
+            "webhook": (self.webhook_tls_cert, self.webhook_tls_key, None),
         }[port]
         if cert and key:
             return TlsFiles(cert, key, client_ca)
@@ -48,7 +51,7 @@ class SecurityOptions:
     def check_exposure(self, port: Port, address: str) -> str | None:
         """For a port beyond loopback. Refuses if just anybody could report or read there, or gives a warning."""
         tls = self.tls(port)
-        if tls and tls.client_ca:
+        if port == "webhook" or (tls and tls.client_ca):  # the API server shows no credentials
             return None
         needs, serves_readers = [], self.role in ("all", "core")
         if port == "http" and not serves_readers:

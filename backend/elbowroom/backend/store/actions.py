@@ -1,10 +1,10 @@
-"""The record of what the controller did, or would have done."""
+"""The record of what the controller and the enforcers did, or would have done."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from elbowroom.backend.store import journal
 from elbowroom.backend.store.schema import actions
@@ -23,6 +23,16 @@ class ActionRow(msgspec.Struct, frozen=True):
 
 def insert(connection: Connection, rows: Sequence[ActionRow]) -> None:
     journal.append(connection, actions, rows)
+
+
+def insert_once(connection: Connection, node: str, rows: Sequence[ActionRow]) -> list[ActionRow]:
+    """For one node's rows that may have been sent before. Returns those that are new."""
+    query = select(actions.c.time, actions.c.action, actions.c.target).where(actions.c.node == node)
+    found = connection.execute(query.where(actions.c.time.in_([row.time for row in rows])))
+    stored = {(round(time, 3), action, target) for time, action, target in found}
+    new = [row for row in rows if (round(row.time, 3), row.action, row.target) not in stored]
+    insert(connection, new)
+    return new
 
 
 def recent(

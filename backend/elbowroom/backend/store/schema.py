@@ -170,6 +170,23 @@ actions = Table(
     Index("actions_by_time", "time"),
 )
 
+lending = Table(
+    "lending",
+    metadata,
+    _key("scope", _WORD),
+    _key("name", _NAME),
+    _required("time", Seconds),
+    Column("pool", _NAME),
+    _required("nodes", Integer),
+    _required("lending_nodes", Integer),
+    *(
+        Column(f"{figure}_{unit}", BigInteger, nullable=figure != "offered")
+        for unit in ("cpu_millicores", "memory_bytes")
+        for figure in ("offered", "held", "used", "free")
+    ),
+    Column("pending_borrowers", Integer),
+)
+
 # The rest are private.
 
 latest_samples = Table(

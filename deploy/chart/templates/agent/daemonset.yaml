@@ -8,6 +8,15 @@ A container's own /proc and /sys already show the whole machine, apart from its 
 process, and mounts such as debugfs and binfmt_misc, which many runtimes leave writable below a read-only mount.
 */}}
 {{- $folders := dict "cgroup" "/sys/fs/cgroup" }}
+{{- $enforcer := $values.enforcer | default dict }}
+{{- $enforcing := include "elbowroom.switch" $enforcer.mode }}
+{{- $kills := and (eq $enforcing "on") $enforcer.cgroupV1 }}
+{{- $connection := list (printf "--backend=%s:9740" (include "elbowroom.host" $)) }}
+{{- if $split }}
+  {{- $connection = list (printf "--backend=%s-ingest.%s.svc:9740" $name $.Release.Namespace) (printf "--server-name=%s" (include "elbowroom.host" $)) }}
+{{- end }}
+{{- $connection = concat $connection (list "--ca-file=/etc/elbowroom/ca.crt" "--token-file=/etc/elbowroom/token") }}
+{{- $nodeName := dict "name" "ELBOWROOM_NODE_NAME" "valueFrom" (dict "fieldRef" (dict "fieldPath" "spec.nodeName")) }}
 {{- if $values.resctrl }}
   {{- $_ := set $folders "resctrl" "/sys/fs/resctrl" }}
 {{- end }}
@@ -26,6 +35,9 @@ spec:
       serviceAccountName: {{ $name }}-agent
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 10
+      {{- if $kills }}
+      hostPID: true  # on cgroup v1 the enforcer must itself kill a borrower that is over its limit
+      {{- end }}
       {{- include "elbowroom.placement" $agent | nindent 6 }}
       securityContext:
         runAsUser: 0  # only root can read the UUID that kubelet reports
@@ -39,14 +51,7 @@ spec:
           {{- include "elbowroom.image" (list $.Values.image $.Chart.AppVersion) | nindent 10 }}
           args:
             - agent
-            {{- if $split }}
-            - --backend={{ $name }}-ingest.{{ $.Release.Namespace }}.svc:9740
-            - --server-name={{ include "elbowroom.host" $ }}
-            {{- else }}
-            - --backend={{ include "elbowroom.host" $ }}:9740
-            {{- end }}
-            - --ca-file=/etc/elbowroom/ca.crt
-            - --token-file=/etc/elbowroom/token
+            {{- toYaml $connection | nindent 12 }}
             - --health={{ include "elbowroom.listen" (list $ 9742) }}
             - --log-level={{ $.Values.logLevel }}
             {{- include "elbowroom.more" (list $values.extraArgs 12) }}
@@ -54,7 +59,7 @@ spec:
           {{- $variables := list
             (dict "name" "ELBOWROOM_STATE_DIR" "value" "/var/lib/elbowroom")
             (dict "name" "ELBOWROOM_POD_COUNTERS" "value" (toString $values.podCounters))
-            (dict "name" "ELBOWROOM_NODE_NAME" "valueFrom" (dict "fieldRef" (dict "fieldPath" "spec.nodeName"))) }}
+            $nodeName }}
           {{- include "elbowroom.environment" (list $values $variables) | trim | nindent 10 }}
           ports:
             - {name: health, containerPort: 9742}
@@ -93,7 +98,39 @@ spec:
             - {name: machine-id, mountPath: /etc/machine-id, readOnly: true}
             {{- end }}
             {{- include "elbowroom.more" (list $values.extraVolumeMounts 12) }}
+        {{- if ne $enforcing "off" }}
+        - name: enforcer
+          {{- include "elbowroom.image" (list $.Values.image $.Chart.AppVersion) | nindent 10 }}
+          args:
+            - enforcer
+            {{- toYaml $connection | nindent 12 }}
+            - --state-dir=/var/lib/elbowroom
+            - --log-level={{ $.Values.logLevel }}
+            {{- if eq $enforcing "dry-run" }}
+            - --dry-run
+            {{- end }}
+          env: {{- list $nodeName | toYaml | nindent 12 }}
+          resources: {{- $enforcer.resources | default $values.resources | toYaml | nindent 12 }}
+          securityContext:
+            privileged: false
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
+              {{- if $kills }}
+              add: [KILL]
+              {{- end }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: credentials, mountPath: /etc/elbowroom, readOnly: true}
+            - {name: enforcer-state, mountPath: /var/lib/elbowroom}
+            - {name: cgroup, mountPath: /sys/fs/cgroup, readOnly: {{ eq $enforcing "dry-run" }}}
+        {{- end }}
       volumes:
+        {{- if ne $enforcing "off" }}
+        - name: enforcer-state  # it outlives the container, and goes with the pod
+          emptyDir: {}
+        {{- end }}
         - name: credentials
           projected:
             sources:

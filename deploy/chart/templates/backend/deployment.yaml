@@ -9,6 +9,7 @@
 {{- $backend := list $ $component $values }}
 {{- $core := eq $component "backend" }}
 {{- $ingests := or (not $split) (eq $component "ingest") }}
+{{- $webhook := and $core ($.Values.webhook).enabled }}
 {{- $grpc := ne $component "maintenance" }}
 
 {{- /* New settings roll the pods, so that a mistake in them fails the upgrade and not some later restart. */}}
@@ -88,6 +89,11 @@ spec:
             - --lease={{ $.Release.Namespace }}/{{ $name }}-backend
             - --read-token-file=/etc/elbowroom/read-token/token
             {{- end }}
+            {{- if $webhook }}
+            - --webhook={{ include "elbowroom.listen" (list $ 9743) }}
+            - --webhook-tls-cert=/etc/elbowroom/tls/tls.crt
+            - --webhook-tls-key=/etc/elbowroom/tls/tls.key
+            {{- end }}
             {{- if $ingests }}
             - --agent-service-account={{ $.Release.Namespace }}/{{ $name }}-agent
             {{- end }}
@@ -112,6 +118,9 @@ spec:
             - {name: grpc, containerPort: 9740}
             {{- end }}
             - {name: http, containerPort: 9741}
+            {{- if $webhook }}
+            - {name: webhook, containerPort: 9743}
+            {{- end }}
           startupProbe:  # ten minutes, for a migration
             httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
             periodSeconds: 2

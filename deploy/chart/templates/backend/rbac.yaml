@@ -21,6 +21,14 @@ rules:
     resources: [tokenreviews]
     verbs: [create]
   {{- end }}
+  {{- if (.Values.webhook).enabled }}
+  - apiGroups: [""]
+    resources: [namespaces, persistentvolumeclaims, persistentvolumes]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [list]
+  {{- end }}
   {{- if has "on" (values $switches) }}
   - apiGroups: [""]
     resources: [nodes]

@@ -20,6 +20,9 @@ spec:
     - {name: grpc, port: 9740, targetPort: grpc, appProtocol: tls}
     {{- end }}
     - {name: http, port: 9741, targetPort: http, appProtocol: {{ ternary "https" "http" $.Values.tls.http }}}
+    {{- if and (eq $component "backend") ($.Values.webhook).enabled }}
+    - {name: webhook, port: 9743, targetPort: webhook, appProtocol: https}
+    {{- end }}
 {{- end }}
 {{- if include "elbowroom.split" . }}
 ---

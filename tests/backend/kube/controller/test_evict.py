@@ -1,13 +1,17 @@
+import asyncio
 import collections
+import json
 
 import httpx2
 import pytest
 
 from elbowroom.backend import names
 from tests.support.lending import CPU, EVICTABLE, GIB, MEMORY, OPTED_IN, Controlled, advertised, evicted, taints
+from tests.support.manifests import pod_manifest
 from tests.support.processes import wait_for
 
 WATERMARK = 51.2  # GiB
+PRIORITY = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
 FOREIGN = {"key": "example.test/maintenance", "effect": "NoExecute", "value": "x", "timeAdded": "2025-01-01T00:00:00Z"}
 
 
@@ -89,7 +93,7 @@ async def test_no_protected_pod_is_ever_evicted(kube, rig):
     }
     pods = {rig.add_pod(name, **fields): (1, 1 if name.startswith("by-") else 7) for name, fields in kinds.items()}
     idle = rig.add_pod("idle-borrower", labels=EVICTABLE)
-    rig.load("a", cpu=16, memory=63, pods=pods | {"0" * 32: (1, 7), idle: (0, 0)})
+    rig.load("a", cpu=16, memory=60, pods=pods | {"0" * 32: (1, 7), idle: (0, 0)})
     await rig.act(after=65, rounds=6)
     assert evicted(kube) == {"by-label", "by-request", "by-annotation"}
 
@@ -113,6 +117,68 @@ async def test_a_noisy_neighbour_goes_first(kube, rig):
     assert (row.target, row.inputs["suspect"]) == ("default/noisy", True)
 
 
+def with_priority(kube, value):
+    name = f"priority{value}"
+    kube.kubectl("apply", "--filename=-", stdin=json.dumps(PRIORITY | {"metadata": {"name": name}, "value": value}))
+    trial = pod_manifest("trial", spec={"priorityClassName": name})
+    wait_for(lambda: kube.post("/api/v1/namespaces/default/pods?dryRun=All", trial), ignore=AssertionError)
+    return {"labels": EVICTABLE, "spec": {"priorityClassName": name}}
+
+
+async def test_priority_comes_before_size_and_blame_and_a_pod_that_asks_to_stay_goes_last(kube, rig):
+    low, high = with_priority(kube, -100), with_priority(kube, 100_000)
+    pods = {
+        rig.add_pod("karpenter", annotations={names.KARPENTER_ANNOTATION: "true"}, **low): (0.1, 9),
+        rig.add_pod("autoscaler", annotations={names.AUTOSCALER_ANNOTATION: "false"}, **high): (0.1, 9),
+        rig.add_pod("driver", **high): (10, 2.1),  # a suspect, and it would cover the excess alone
+        rig.add_pod("executor-1", **low): (0.1, 0.6),
+        rig.add_pod("executor-2", **low): (0.1, 0.5),
+        rig.add_pod("service"): {"cpu_used": 2, "cpu_pressure": 0.7},
+    }
+    rig.load("a", cpu=12.4, memory=WATERMARK + 2, pods=pods)
+    await rig.act(after=120)
+    for _ in range(4):
+        await rig.act()
+        remove(kube, *evicted(kube))
+        await rig.act(after=25)
+    order = [row.target.removeprefix("default/") for row in await rig.actions("evict", "done")]
+    assert order == ["executor-1", "executor-2", "driver", "karpenter", "autoscaler"]
+
+
+async def test_a_driver_does_not_go_in_place_of_executors_that_their_cap_holds_back(kube, rig):
+    rig.switch(evict="on", evictions_per_workload=1)
+    low = with_priority(kube, -100) | {"owner": ("Job", "executors")}
+    pods = {rig.add_pod(name, **low): (0.1, 1) for name in "xy"} | borrowers(rig, driver=5)
+    rig.load("a", memory=60, pods=pods)
+    await rig.act(after=65, rounds=3)
+    assert len(evicted(kube)) == 1 and "driver" not in evicted(kube)
+    assert "evictions_per_workload is reached" in (await rig.actions("evict", "refused"))[0].reason
+
+
+@pytest.mark.parametrize(("allocatable", "used"), [("64Gi", 62), ("40Gi", 41)], ids=["the machine", "allocatable"])
+async def test_memory_that_is_about_to_run_out_takes_one_sample(kube, rig, allocatable, used):
+    kube.patch("/api/v1/nodes/a/status", {"status": {"allocatable": {"memory": allocatable}}})
+    pods, service = borrowers(rig, borrower=12), rig.add_pod("service")
+    rig.load("a", memory=20, pods=pods | {service: (1, 6)})
+    await rig.act(after=300)
+    rig.load("a", memory=used, pods=pods | {service: (1, used - 14)})
+    await rig.act(after=5)
+    assert (taints(kube), evicted(kube), advertised(kube)[CPU]) == ([names.PRESSURE_TAINT], {"borrower"}, 0)
+    assert "is about to run out" in (await rig.actions("evict"))[0].reason
+
+
+async def test_memory_that_is_about_to_run_out_does_not_wait_for_the_next_round(kube, rig):
+    rig.switch(evict="on", period=3600)
+    pods = borrowers(rig, borrower=12)
+    await rig.sync()
+    running = asyncio.create_task(rig.controller.run())
+    await asyncio.sleep(0.1)
+    rig.load("a", memory=63, pods=pods)
+    rig.run(5)
+    await asyncio.to_thread(wait_for, lambda: evicted(kube), "the eviction")
+    running.cancel()
+
+
 async def test_pods_that_are_leaving_anyway_spare_the_borrowers(kube, rig):
     pods = borrowers(rig, borrower=3) | {rig.add_pod(name): (0, 1.1) for name in ("rolling-out", "finished")}
     rig.load("a", memory=WATERMARK + 2, pods=pods)
@@ -128,14 +194,14 @@ async def test_pods_that_are_leaving_anyway_spare_the_borrowers(kube, rig):
 
 async def test_short_spikes_and_use_just_under_the_watermark_evict_nobody(kube, rig):
     pods = borrowers(rig, borrower=3)
-    for memory, seconds in [(20, 300), (63, 50), (20, 60), (63, 50), (50, 600)]:
+    for memory, seconds in [(20, 300), (60, 50), (20, 60), (60, 50), (50, 600)]:
         rig.load("a", memory=memory, pods=pods)
         await rig.act(after=seconds)
     assert not await rig.actions("taint")
 
 
 async def test_old_data_evicts_nobody_and_stale_data_lifts_the_taint(kube, rig):
-    rig.load("a", memory=63, pods=borrowers(rig, first=3, second=2))
+    rig.load("a", memory=60, pods=borrowers(rig, first=3, second=2))
     await rig.act(after=65)
     rig.run(5)
     rig.loads.clear()
@@ -147,7 +213,7 @@ async def test_old_data_evicts_nobody_and_stale_data_lifts_the_taint(kube, rig):
 
 async def test_an_agent_on_another_machine_moves_no_pod(kube, rig):
     borrowers(rig, borrower=3)
-    rig.load("a", memory=63, uuid="11111111-2222-4333-8444-555555555555")
+    rig.load("a", memory=60, uuid="11111111-2222-4333-8444-555555555555")
     await rig.act(after=65, rounds=2)
     assert (taints(kube), evicted(kube)) == ([names.PRESSURE_TAINT], set())
 
@@ -155,7 +221,7 @@ async def test_an_agent_on_another_machine_moves_no_pod(kube, rig):
 @pytest.mark.parametrize("change", ["pod relabelled", "pod replaced", "node opted out"])
 async def test_what_a_lagging_watch_has_missed_is_caught_before_the_eviction(kube, rig, change):
     rig.switch(evict="on", evictions_per_node=0)
-    rig.load("a", memory=63, pods=borrowers(rig, borrower=3))
+    rig.load("a", memory=60, pods=borrowers(rig, borrower=3))
     await rig.act(after=65)
     await rig.sync()
     await rig.stop_watch()
@@ -176,7 +242,7 @@ async def test_what_a_lagging_watch_has_missed_is_caught_before_the_eviction(kub
 @pytest.mark.parametrize("lost", ["the lease", "the watch", "the switch", "the pressure"])
 async def test_what_is_lost_while_the_last_look_is_under_way_stops_the_eviction(kube, rig, lost):
     pods = borrowers(rig, borrower=3)
-    rig.load("a", memory=63, pods=pods)
+    rig.load("a", memory=60, pods=pods)
     losses = {
         "the lease": lambda: setattr(rig.leadership, "leading", False),
         "the watch": lambda: setattr(rig.cluster, "synced", False),
@@ -189,7 +255,7 @@ async def test_what_is_lost_while_the_last_look_is_under_way_stops_the_eviction(
 
 
 async def test_the_api_server_itself_spares_a_pod_that_changed_after_the_last_look(kube, rig):
-    rig.load("a", memory=63, pods=borrowers(rig, borrower=3))
+    rig.load("a", memory=60, pods=borrowers(rig, borrower=3))
     path = "namespaces/default/pods/borrower"
     after_reading(rig, path, lambda: label(kube, path, names.EVICTABLE_LABEL, None))
     await rig.act(after=65)
@@ -199,7 +265,7 @@ async def test_the_api_server_itself_spares_a_pod_that_changed_after_the_last_lo
 
 async def test_another_owners_taint_added_in_between_survives_both_steps(kube, rig):
     rig.switch(evict="on")
-    rig.load("a", memory=63)
+    rig.load("a", memory=60)
     after_reading(rig, "/nodes/a", lambda: kube.patch("/api/v1/nodes/a", {"spec": {"taints": [FOREIGN]}}))
     await rig.act(after=65)
     assert [e["responseStatus"]["code"] for e in kube.audit("backend") if e["verb"] == "patch"] == [409, 200]
@@ -226,7 +292,7 @@ async def test_fifty_nodes_that_cross_together_stay_within_the_caps_across_a_cha
         kube.add_node(f"n{number}", labels=OPTED_IN)
         owner = "Job", f"job-{number // 17}"
         uids = [rig.add_pod(f"n{number}-{each}", f"n{number}", labels=EVICTABLE, owner=owner) for each in "xy"]
-        rig.load(f"n{number}", memory=63, pods=dict.fromkeys(uids, (1, 2)))
+        rig.load(f"n{number}", memory=60, pods=dict.fromkeys(uids, (1, 2)))
     rig.switch(**caps)
     await rig.act(after=65, rounds=2)
     first = evicted(kube)
@@ -244,7 +310,7 @@ async def test_fifty_nodes_that_cross_together_stay_within_the_caps_across_a_cha
 
 async def test_without_the_database_a_new_leader_waits_out_one_window_and_then_protects_the_node(kube, rig):
     rig.database.close()
-    rig.load("a", memory=63, pods=borrowers(rig, borrower=3))
+    rig.load("a", memory=60, pods=borrowers(rig, borrower=3))
     await rig.act(after=100, rounds=3)
     assert (taints(kube), evicted(kube)) == ([names.PRESSURE_TAINT], set())
     await rig.act(after=100)
@@ -309,7 +375,7 @@ async def test_a_leader_that_lost_its_lease_during_an_eviction_counts_its_succes
 ):
     caps = {"evict": "on", "evictions_per_cluster": 2, "evictions_per_node": 9, "eviction_window": 3600}
     rig.switch(**caps)
-    rig.load("a", memory=63, pods=borrowers(rig, first=3, second=2, third=1))
+    rig.load("a", memory=60, pods=borrowers(rig, first=3, second=2, third=1))
     after_reading(rig, "/pods/first", lambda: setattr(rig.leadership, "leading", False))
     await rig.act(after=65, rounds=2)
     async with Controlled(kube, store_url, now=rig.now, **caps) as successor:

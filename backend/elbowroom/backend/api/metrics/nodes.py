@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import get_args
 
+from elbowroom.backend.api.metrics import lending
 from elbowroom.backend.api.metrics.exposition import Exposition, Family, label, signal_families
 from elbowroom.backend.api.survey import NodeSummary, survey
 from elbowroom.backend.fleet.fleet import State
 from elbowroom.backend.fleet.system import System
+from elbowroom.backend.oversubscription.balance import Balance, Balances
 from elbowroom.backend.parts import Parts
 from elbowroom.backend.readings import SIGNALS
 from elbowroom.backend.sources import Origin
@@ -36,14 +38,16 @@ _PRESSED = Family("elbowroom_node_over_watermark", "1 from when total use has st
 
 async def node_series(parts: Parts) -> list[bytearray]:
     text, batch, states = Exposition(), [], Counter[tuple[Origin | None, State]]()
+    balances = Balances(parts.lender)
     async for summary in survey(parts):
         batch.append(summary)
         if not summary.hypervisor:
             states[_unless_live(summary.origin), summary.state] += 1
         if len(batch) == _BATCH:
-            _add(text, parts, batch)
+            _add(text, parts, batch, balances)
             batch = []
-    _add(text, parts, batch)
+    _add(text, parts, batch, balances)
+    lending.add_pools(text, balances)
     keys = sorted({*states, *((None, state) for state in get_args(State))}, key=str)
     text.add(
         _NODES,
@@ -68,7 +72,7 @@ def _labels(summary: NodeSummary) -> str:
     return node_labels(summary.name, summary.origin) + label("hypervisor", uuid)
 
 
-def _add(text: Exposition, parts: Parts, batch: Sequence[NodeSummary]) -> None:
+def _add(text: Exposition, parts: Parts, batch: Sequence[NodeSummary], balances: Balances) -> None:
     labels = [_labels(each) for each in batch]
     pairs = list(zip(labels, batch, strict=True))
     text.add(_INFO, [each + _about(summary.system) for each, summary in pairs], [1] * len(batch))
@@ -76,8 +80,14 @@ def _add(text: Exposition, parts: Parts, batch: Sequence[NodeSummary]) -> None:
     text.add(_AGE, labels, [each.age for each in batch])
     text.add(_OFFER_CPU, labels, [each.offer_millicores and each.offer_millicores / 1000 for each in batch])
     text.add(_OFFER_MEMORY, labels, [each.offer_bytes for each in batch])
+    offering = [(each, node) for each, node in pairs if node.system and not node.hypervisor]
+    lending.add_nodes(text, [(each, _balance(balances, node)) for each, node in offering])
     _add_reporting(text, parts, [(each, summary.system) for each, summary in pairs if summary.system])
     _add_present(text, parts, [(each, summary) for each, summary in pairs if summary.state == "fresh"])
+
+
+def _balance(balances: Balances, node: NodeSummary) -> Balance:
+    return balances.add(node.name, (node.offer_millicores or 0, node.offer_bytes or 0), node.state)
 
 
 def _add_reporting(text: Exposition, parts: Parts, pairs: Sequence[tuple[str, System]]) -> None:

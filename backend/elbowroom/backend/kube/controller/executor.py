@@ -148,8 +148,10 @@ class Executor:
             return pod.uid not in self._passed_over
 
         eviction = choose(node, last, lambda pod: willing(pod) and not budget.workload_capped(pod, settings, now))
-        if eviction is None:
-            eviction, cap = choose(node, last, willing), cap or "evictions_per_workload"
+        first = choose(node, last, willing)
+        # A job's driver must not go in place of executors that the cap holds back.
+        if first and (eviction is None or first.candidate.pod.eviction_rank < eviction.candidate.pod.eviction_rank):
+            eviction, cap = first, cap or "evictions_per_workload"
         if eviction is not None and cap is not None:
             self._journal.setback(eviction.action, "refused", f"{cap} is reached", self.modes["evict"] == "dry-run")
             return None

@@ -26,7 +26,7 @@ from elbowroom.backend.store.database import Database
 
 log = logging.getLogger(__name__)
 
-_WAKE_SECONDS = 0.5  # how soon a new period or a new leader is noticed
+_WAKE_SECONDS = 0.5  # how soon a new period, a new leader or memory that is running out is noticed
 _OFFERS_A_ROUND, _STEERS_A_ROUND = 200, 50
 
 
@@ -50,11 +50,12 @@ class Controller:
     async def run(self) -> None:
         loop, executor = asyncio.get_running_loop(), self._executor
         while True:
+            emergencies = self._scope.offers.emergencies
             await self.act()
             ended = loop.time()
             while (left := ended + self._scope.settings().period - loop.time()) > 0:
                 await asyncio.sleep(min(left, _WAKE_SECONDS))
-                if executor.may_act != bool(executor.modes):
+                if executor.may_act != bool(executor.modes) or self._scope.offers.emergencies != emergencies:
                     break
 
     async def act(self) -> None:

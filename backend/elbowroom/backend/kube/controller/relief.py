@@ -23,6 +23,9 @@ class Relief:
         """Why borrowers must leave the node, or nothing."""
         if self._scope.holders_to_drain(node):
             return "the node has opted out, and pods still hold its offer"
+        system = self._scope.fresh_system(node.name)
+        if system and self._pressed(node)[1] and self._scope.offers.pressure(system).critical_level is not None:
+            return "memory is about to run out"
         terms = zip(self._scope.offers.policy(node.name).terms, self._pressed(node), strict=True)
         return " and ".join(f"{each.resource} use has stayed over {each.watermark:.0%}" for each, on in terms if on)
 

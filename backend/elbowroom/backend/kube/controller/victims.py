@@ -34,7 +34,7 @@ class EvictionChooser:
             system = self._recently_sampled(node, last_eviction)
             return self._for_pressure(node, system, may_go) if system else None
         holders = filter(may_go, self._scope.holders_to_drain(node))
-        pod = min(holders, key=lambda pod: (pod.priority, -(pod.started_at or math.inf), pod.uid), default=None)
+        pod = min(holders, key=lambda pod: (pod.eviction_rank, -(pod.started_at or math.inf), pod.uid), default=None)
         if pod is None:
             return None
         chosen = candidate(pod, self._scope.fresh_system(node.name), self._scope.offers.settings().resources)
@@ -60,9 +60,11 @@ class EvictionChooser:
                 self._departures.note(candidate(pod, system, resources), now)
         for resource in _MEMORY_FIRST:
             terms, seconds = policy.terms[resource], pressure.seconds_over[resource]
-            if not pressure.pressed[resource] or seconds is None or not policy.should_evict(seconds):
+            critical = pressure.critical_level if resource else None
+            if not pressure.pressed[resource] or seconds is None or not (critical or policy.should_evict(seconds)):
                 continue
-            excess, leaving = self._departures.excess(system, resource, terms.watermark, now)
+            level = critical or terms.watermark
+            excess, leaving = self._departures.excess(system, resource, level, now, sudden=critical is not None)
             candidates = [candidate(pod, system, resources) for pod in pods if may_go(pod)]
             if excess <= leaving or not candidates:
                 continue
@@ -70,12 +72,15 @@ class EvictionChooser:
             marked = (msgspec.structs.replace(each, suspect=each.pod.cgroup_uid in suspects) for each in candidates)
             if chosen := choose(marked, resource, excess - leaving):
                 verb = "uses" if chosen.measured else "requests"
+                state = f"has been over {level:.0%} for {seconds:.0f} s"
+                if not policy.should_evict(seconds):
+                    state = f"is about to run out, and is over {level:.0%}"
                 reason = (
-                    f"{terms.resource} on {node.name} has been over {terms.watermark:.0%} for {seconds:.0f} s, "
+                    f"{terms.resource} on {node.name} {state}, "
                     f"now by {_amount(resource, excess)}, and this borrower {verb} "
                     f"{_amount(resource, chosen.use[resource])}{' and is a noisy neighbour' if chosen.suspect else ''}"
                 )
-                inputs = {"resource": terms.resource, "watermark": terms.watermark, "seconds_over": seconds}
+                inputs = {"resource": terms.resource, "watermark": level, "seconds_over": seconds}
                 inputs |= {"excess": excess, "already_leaving": leaving, "sample_age": now - system.observed_at}
                 inputs |= {
                     "pod_use": chosen.use[resource],
@@ -89,6 +94,7 @@ class EvictionChooser:
 def _eviction(node: ClusterNode, chosen: Candidate, reason: str, inputs: dict[str, Any]) -> Eviction:
     pod = chosen.pod
     inputs = inputs | {"uid": pod.uid, "workload": pod.workload, "grace_seconds": pod.grace_seconds}
+    inputs |= {"priority": pod.priority, "evict_last": pod.evict_last}
     return Eviction(chosen, Action("evict", node, f"{pod.namespace}/{pod.name}", reason, inputs, pod))
 
 

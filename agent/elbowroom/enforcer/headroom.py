@@ -1,0 +1,89 @@
+"""When borrowers must give way, and by how much. Memory can run out on the machine, and in a cgroup such as kubepods.
+
+There are two signs. Memory is *short* when less than a reserve would be left with all page cache dropped. And a working
+set is *at risk* when protected pods are growing with less than the reserve left beside the page cache in active use.
+Without the growth, that second sign would hold on any node whose cache has merely filled up.
+"""
+
+from collections import deque
+from pathlib import Path
+from typing import NamedTuple
+
+from elbowroom.agent.host.capacity import ZFS_CACHE_FILE, parse_hugepages, parse_zfs_cache
+from elbowroom.agent.host.files import KernelFile, number_after
+from elbowroom.enforcer.cgroups import Use
+
+_GROWTH_SECONDS = 10.0
+
+
+def reserve_of(capacity: int) -> int:
+    """3%, and on a small node 512 MiB or a tenth. The backend evicts at 95%, so that usually comes first."""
+    return max(capacity * 3 // 100, min(512 * 2**20, capacity // 10))
+
+
+class Verdict(NamedTuple):
+    """In bytes."""
+
+    shortfall: int  # what borrowers must give back now
+    is_short: bool  # False: a working set is at risk, so their active page cache counts as given back too
+    spare: int  # what could be pinned in addition, with the reserve and a margin kept
+    slack: int  # the growth after which half of the reserve may be gone
+
+
+class Headroom:
+    """Of the machine or of one cgroup."""
+
+    def __init__(self) -> None:
+        self._protected: deque[tuple[float, int]] = deque()  # their working set of late, with the least first
+
+    def judge(self, capacity: int, use: Use, borrowed: int, now: float) -> Verdict:
+        """`borrowed` is the borrowers' part of the working set."""
+        reserve, growth = reserve_of(capacity), self._growth(use.working_set - borrowed, now)
+        margin = reserve // 2  # so that one step is enough
+        short, at_risk = use.pinned + reserve - capacity, use.working_set + reserve - capacity
+        slack = max(min(-short, max(-at_risk, margin - growth)), 0) + margin
+        if short > 0:
+            return Verdict(short + margin, True, 0, slack)
+        if at_risk > 0 and growth > margin:
+            return Verdict(min(at_risk, growth) + margin, False, 0, slack)
+        return Verdict(0, False, max(-short - margin, 0), slack)
+
+    def settled(self) -> None:
+        """Borrowers have given way for the growth so far."""
+        while len(self._protected) > 1:
+            self._protected.popleft()
+
+    def _growth(self, protected: int, now: float) -> int:
+        history = self._protected
+        while history and history[-1][1] >= protected:
+            history.pop()
+        history.append((now, protected))
+        while history[0][0] < now - _GROWTH_SECONDS:
+            history.popleft()
+        return protected - history[0][1]
+
+
+class Machine:
+    """The whole machine's memory, with the interface of a cgroup. Hugepages and ZFS count as they do for the agent."""
+
+    path = None
+
+    def __init__(self, root: Path) -> None:
+        self._meminfo, self._zfs = KernelFile(root / "proc/meminfo"), KernelFile(root / ZFS_CACHE_FILE)
+        self._use = Use(0, 0)
+
+    def limit(self) -> int | None:
+        """Also takes the reading that `use` returns."""
+        data = self._meminfo.read()
+        total, available, active = (
+            number_after(data, key) for key in (b"MemTotal:", b"MemAvailable:", b"Active(file):")
+        )
+        if not total or available is None:
+            return None
+        capacity = total * 1024 - parse_hugepages(data)
+        pinned = max(capacity - available * 1024 - parse_zfs_cache(self._zfs.read(), total * 1024), 0)
+        self._use = Use(pinned, pinned + (active or 0) * 1024)
+        return capacity
+
+    def use(self) -> Use:
+        return self._use

@@ -1,0 +1,92 @@
+"""Takes memory back from borrowers when protected pods need it, and returns it when there is room again."""
+
+import math
+import time
+from pathlib import Path
+
+from elbowroom.enforcer.cgroups import UNLIMITED, MemoryCgroup, Use
+from elbowroom.enforcer.headroom import Headroom, Machine, Verdict
+from elbowroom.enforcer.limits import Limits, size
+
+_FLOOR = 8 * 2**20  # leaves the pod's sandbox alive
+_FASTEST_GROWTH = 2e9  # bytes a second, about what one thread can fault in
+_PAUSES = (0.02, 1.0)  # seconds between two looks, at the least and at the most
+_CALM_SECONDS = 30.0  # before a limit rises again
+
+
+class Reclaimer:
+    def __init__(self, root: Path, limits: Limits) -> None:
+        self._limits, self._machine = limits, (Machine(root), Headroom())
+        self._parents: dict[str, tuple[MemoryCgroup, Headroom]] = {}  # the cgroups above the borrowers', by path
+        self._paths: list[str] = []
+        self._reclaimed_at = -math.inf
+
+    def look(self) -> float:
+        """Returns how many seconds may pass until the next look."""
+        limits, now = self._limits, time.monotonic()
+        uses, unreal = self._uses()
+        spare = slack = UNLIMITED
+        for scope, headroom in self._scopes():
+            if (capacity := scope.limit()) is None or capacity >= UNLIMITED:
+                continue
+            prefix = f"{scope.path}/" if scope.path else ""
+            inside = {uid: use for uid, use in uses.items() if limits.cgroups[uid].path.startswith(prefix)}
+            use = Use(*(figure - excess for figure, excess in zip(scope.use(), unreal, strict=True)))
+            verdict = headroom.judge(capacity, use, sum(each.working_set for each in inside.values()), now)
+            place = "the machine" if scope.path is None else f"the cgroup /{scope.path}"
+            if verdict.shortfall and self._reclaim(verdict, inside, place, capacity):
+                headroom.settled()
+                self._reclaimed_at = now
+                return _PAUSES[0]  # the figures above are out of date
+            spare, slack = min(spare, verdict.spare), min(slack, verdict.slack)
+        if now - self._reclaimed_at > _CALM_SECONDS:
+            self._restore_one(uses, spare)
+        return min(max(slack / _FASTEST_GROWTH, _PAUSES[0]), _PAUSES[1])
+
+    def _uses(self) -> tuple[dict[str, Use], Use]:
+        """Each borrower's use, and how much of the node's a dry run would have taken away by now."""
+        uses = {uid: cgroup.use() for uid, cgroup in self._limits.cgroups.items()}
+        pinned = working_set = 0
+        for uid, record in self._limits.state.limits.items() if self._limits.dry_run else ():
+            if real := uses.get(uid):
+                uses[uid] = held = Use(min(real.pinned, record.written), min(real.working_set, record.written))
+                pinned += real.pinned - held.pinned
+                working_set += real.working_set - held.working_set
+        return uses, Use(pinned, working_set)
+
+    def _scopes(self) -> list[tuple[Machine | MemoryCgroup, Headroom]]:
+        if (paths := [cgroup.path for cgroup in self._limits.cgroups.values()]) != self._paths:
+            self._paths = paths
+            for parts in (path.split("/") for path in paths):
+                for parent in {"/".join(parts[:depth]) for depth in range(len(parts))} - self._parents.keys():
+                    self._parents[parent] = MemoryCgroup(self._limits.tree.layout, parent), Headroom()
+        return [self._machine, *self._parents.values()]
+
+    def _reclaim(self, verdict: Verdict, uses: dict[str, Use], place: str, capacity: int) -> bool:
+        """The lowest rank goes first. In it, one that named no amount, and then the largest, which takes the fewest."""
+        borrowers, left = self._limits.state.borrowers, verdict.shortfall
+        amounts = {uid: use.pinned if verdict.is_short else use.working_set for uid, use in uses.items()}
+        candidates = [uid for uid in self._limits.writable() if amounts.get(uid, 0) > _FLOOR]
+        candidates.sort(key=lambda uid: (borrowers[uid].rank, bool(borrowers[uid].memory_bytes), -amounts[uid]))
+        cause = (
+            "is about to run out of memory" if verdict.is_short else "has no idle memory for protected pods to grow in"
+        )
+        inputs = {"capacity": capacity, "shortfall": left}
+        for uid in candidates:
+            limit = max(amounts[uid] - left, _FLOOR)
+            if self._limits.lower(
+                uid, limit, uses[uid].working_set, f"{place} {cause}, and needs {size(left)}", inputs
+            ):
+                return True  # one at a time: a container that is killed frees more than was asked of it
+        return False
+
+    def _restore_one(self, uses: dict[str, Use], spare: int) -> None:
+        state = self._limits.state
+        lowered = [uid for uid, record in state.limits.items() if record.lowered_to < UNLIMITED]
+        for uid in sorted(
+            set(lowered).intersection(self._limits.writable()), key=lambda uid: -state.borrowers[uid].rank
+        ):
+            if state.limits[uid].former_use - uses[uid].working_set < spare:
+                self._limits.restore(uid, "there is room again for what it used")
+                self._reclaimed_at = time.monotonic()  # it takes a while to fill that room
+                return

@@ -1,0 +1,1 @@
+"""The admission webhook, which turns a labelled pod into a borrower."""

@@ -1,0 +1,81 @@
+"""Which nodes a pod may run on by its selector, node affinity and tolerations, as kube-scheduler's filters decide."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+import msgspec
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+
+
+class Taint(msgspec.Struct, frozen=True, gc=False):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class Toleration(msgspec.Struct, frozen=True, gc=False):
+    key: str | None = None
+    operator: str | None = None
+    value: str | None = None
+    effect: str | None = None
+
+    def tolerates(self, taint: Taint) -> bool:
+        if (self.effect and self.effect != taint.effect) or (self.key and self.key != taint.key):
+            return False
+        return self.operator == "Exists" or (
+            (self.operator or "Equal") == "Equal" and (self.value or "") == taint.value
+        )
+
+
+class Requirement(msgspec.Struct, frozen=True, gc=False):
+    key: str = ""
+    operator: str = ""
+    values: tuple[str, ...] | None = None
+
+    def holds(self, labels: Mapping[str, str]) -> bool:
+        value, values = labels.get(self.key), self.values or ()
+        match self.operator:
+            case "In" | "NotIn":
+                return (value in values) == (self.operator == "In")
+            case "Exists" | "DoesNotExist":
+                return (value is not None) == (self.operator == "Exists")
+            case "Gt" | "Lt" if value and len(values) == 1 and all(map(_INTEGER.fullmatch, (value, *values))):
+                return int(value) > int(values[0]) if self.operator == "Gt" else int(value) < int(values[0])
+        return False
+
+
+class Term(msgspec.Struct, frozen=True, gc=False, rename="camel"):
+    match_expressions: tuple[Requirement, ...] | None = None
+    match_fields: tuple[Requirement, ...] | None = None
+
+    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
+        """An empty term matches no node."""
+        results = [each.holds(labels) for each in self.match_expressions or ()]
+        results += [each.holds({"metadata.name": name}) for each in self.match_fields or ()]
+        return bool(results) and all(results)
+
+
+class NodeSelector(msgspec.Struct, frozen=True, gc=False, rename="camel"):
+    """A node must match one of the terms."""
+
+    node_selector_terms: tuple[Term, ...] | None = None
+
+    @classmethod
+    def of_labels(cls, labels: Mapping[str, str]) -> "NodeSelector":
+        return cls((Term(tuple(Requirement(key, "In", (value,)) for key, value in labels.items())),))
+
+    @classmethod
+    def of_name(cls, name: str) -> "NodeSelector":
+        return cls((Term(match_fields=(Requirement("metadata.name", "In", (name,)),)),))
+
+
+class Constraints(msgspec.Struct, frozen=True, gc=False):
+    selectors: tuple[NodeSelector, ...] = ()  # all must hold
+    tolerations: tuple[Toleration, ...] = ()
+
+    def allow(self, name: str, labels: Mapping[str, str], barriers: Iterable[Taint]) -> bool:
+        """`barriers` are the node's taints that keep pods off."""
+        return all(any(each.tolerates(taint) for each in self.tolerations) for taint in barriers) and all(
+            any(term.matches(name, labels) for term in each.node_selector_terms or ()) for each in self.selectors
+        )

@@ -1,0 +1,46 @@
+{{- if (.Values.webhook).enabled }}
+{{- $name := include "elbowroom.name" . }}
+{{- $annotations := dict }}
+{{- $authority := "" }}
+{{- if .Values.tls.certManager.enabled }}
+  {{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/%s-tls" .Release.Namespace $name) }}
+{{- else }}
+  {{- $authority = .Values.webhook.caBundle | default "" | b64enc | default (get (include "elbowroom.tls" . | fromJson) "ca.crt") }}
+  {{- if not $authority }}
+    {{- fail (printf "the webhook needs the authority of the Secret %s, which cannot be read here: give its ca.crt with --set-file webhook.caBundle=ca.crt, or use tls.certManager" (include "elbowroom.secret" (list . "tls"))) }}
+  {{- end }}
+{{- end }}
+{{- $lending := .Values.settings.oversubscription | default dict }}
+{{- $offer := list ($lending.cpu_resource | default "elbowroom.io/cpu") ($lending.memory_resource | default "elbowroom.io/memory") }}
+{{- $label := "has(object.metadata.labels) && 'elbowroom.io/borrow' in object.metadata.labels" }}
+{{- $byHand := printf "object.spec.containers.exists(c, has(c.resources.limits) && %s.exists(name, name in c.resources.limits))" (toJson $offer) }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata: {{- include "elbowroom.metadata" (list . "webhook" (dict "clusterWide" true "annotations" $annotations)) | nindent 2 }}
+{{- /* One is called for every pod of a labelled namespace, and the other for the few pods elsewhere that concern us. */}}
+webhooks:
+  {{- range $hook, $operator := dict "namespaces" "In" "pods" "NotIn" }}
+  - name: {{ $hook }}.borrow.elbowroom.io
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    sideEffects: NoneOnDryRun
+    reinvocationPolicy: IfNeeded  # for the sidecars that other webhooks add
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ list $.Release.Namespace "kube-system" | uniq | toJson }}}
+        - {key: elbowroom.io/borrow, operator: {{ $operator }}, values: ["true"]}
+    {{- if eq $hook "pods" }}
+    matchConditions:
+      - name: labelled-or-borrowing
+        expression: {{ printf "(%s) || %s" $label $byHand | quote }}
+    {{- end }}
+    clientConfig:
+      service: {name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}, port: 9743, path: /admission/pods}
+      {{- with $authority }}
+      caBundle: {{ . }}
+      {{- end }}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,137 @@
+"""A team's Jobs on the sandboxed node, written as they would be for any cluster."""
+
+import contextlib
+import json
+import re
+import time
+
+import yaml
+
+from elbowroom.backend.quantity import whole
+from tests.node.cluster import NODE
+from tests.node.images import ELBOWROOM
+
+TEAM = "team"
+MIB = 2**20
+# It holds 900 MiB and keeps reading a file of 100. On a signal it takes 900 more, at 200 a second.
+SERVICE = f"""
+import signal, time
+held, wanted, data = [b"x" * {900 * MIB}], [], open("/data/hot", "rb", 0)
+signal.signal(signal.SIGUSR1, lambda *_: wanted.extend(range(45)))
+while True:
+    data.seek(0)
+    while data.read({MIB}): pass
+    print(len(held), flush=True)
+    time.sleep(0.1)
+    if wanted: held.append(b"x" * {20 * MIB}); wanted.pop()
+"""
+
+
+def job(name, program, mebibytes, borrow=True, **spec):
+    limit = {"name": "LIMIT", "valueFrom": {"resourceFieldRef": {"resource": "limits.memory", "divisor": "1Mi"}}}
+    container = {"name": "app", "image": ELBOWROOM, "command": ["python", "-c", program], "env": [limit]}
+    # The machine's CPUs may be busy with other work, so it is memory alone that is asked for.
+    container |= {"resources": {"limits": {"memory": f"{mebibytes}Mi"}}, **spec.pop("container", {})}
+    spec |= {"containers": [container], "restartPolicy": "Never", "terminationGracePeriodSeconds": 0}
+    template = {"metadata": {"labels": {"elbowroom.io/borrow": "true"} if borrow else {}}, "spec": spec}
+    metadata = {"name": name, "namespace": TEAM}
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": metadata,
+        "spec": {"backoffLimit": 0, "template": template},
+    }
+
+
+def kubectl(node, *arguments, **options):
+    return node.kubectl(f"--namespace={TEAM}", *arguments, **options)
+
+
+def start_job(node, *arguments, **options):
+    kubectl(node, "create", "--filename=-", input=yaml.safe_dump(job(*arguments, **options)))
+
+
+def is_converted(node):
+    pod = {"apiVersion": "v1", "kind": "Pod"} | job("trial", "", 1200)["spec"]["template"]
+    pod["metadata"]["name"] = "trial"
+    with contextlib.suppress(AssertionError):  # the namespace's account is made a moment after the namespace
+        return "BestEffort" in kubectl(node, "create", "-f-", "--dry-run=server", "-ojson", input=json.dumps(pod))
+
+
+def pod_of(node, name):
+    return next(iter(json.loads(kubectl(node, "get", "pods", f"--selector=job-name={name}", "-ojson"))["items"]), {})
+
+
+def ending(node, name):
+    def reason():
+        statuses = pod_of(node, name).get("status", {}).get("containerStatuses", [{}])
+        return statuses[0].get("state", {}).get("terminated", {}).get("reason")
+
+    return node.until(reason, f"the job {name} to end")
+
+
+def limit_of(node, name):
+    return int((node.memory_cgroup(pod_of(node, name)) / "memory.limit_in_bytes").read_text())
+
+
+def clear(node):
+    kubectl(node, "delete", "jobs,pods", "--all")
+
+
+def fill_requests(node):
+    """To within 100 MiB."""
+    allocatable = whole(node.get("node", NODE)["status"]["allocatable"]["memory"])
+    requested = whole(
+        re.search(r"Allocated resources:.*?memory +(\S+)", node.kubectl("describe", "node"), re.DOTALL)[1]
+    )
+    start_job(node, "filler", "import signal; signal.pause()", (allocatable - requested) // MIB - 100, borrow=False)
+    node.until(lambda: pod_of(node, "filler").get("spec", {}).get("nodeName"), "the node's requests to fill")
+
+
+def _stat(folder, key):
+    return int(re.search(rf"^total_{key} (\d+)", (folder / "memory.stat").read_text(), re.MULTILINE)[1])
+
+
+class Service:
+    def __init__(self, node):
+        self._node = node
+        self._wait_for_reads(1)
+        self._cgroup = node.memory_cgroup(pod_of(node, "service"))
+
+    def _wait_for_reads(self, blocks):
+        def has_read():
+            with contextlib.suppress(AssertionError):  # it has not started
+                return kubectl(self._node, "logs", "job/service", "--tail=5").split() == [str(blocks)] * 5
+
+        self._node.until(has_read, "the service to read its file")
+
+    def double(self):
+        """Returns the MiB of page cache that it lost meanwhile, and had to read again."""
+        before = _stat(self._cgroup, "workingset_refault_file")
+        kubectl(self._node, "exec", "job/service", "--", "sh", "-c", "kill -USR1 1")
+        self._wait_for_reads(46)
+        return (_stat(self._cgroup, "workingset_refault_file") - before) * 4096 / MIB
+
+
+@contextlib.contextmanager
+def crowded(node):
+    """A service and a borrower of 1,000 MiB, with all pods together limited as if the node were little larger."""
+    folder = node.folder / f"data-{time.monotonic_ns()}"
+    folder.mkdir()
+    with open(folder / "hot", "wb") as file:
+        file.truncate(100 * MIB)
+    mounted = {"container": {"volumeMounts": [{"name": "data", "mountPath": "/data"}]}}
+    start_job(
+        node, "service", SERVICE, 2200, False, volumes=[{"name": "data", "hostPath": {"path": str(folder)}}], **mounted
+    )
+    start_job(node, "batch", f"import signal; held = b'x' * {1000 * MIB}; signal.pause()", 1100)
+    service, kubepods = Service(node), node.memory_cgroup()
+    node.until(lambda: pod_of(node, "batch")["status"]["phase"] == "Running", "the borrower to run")
+    node.until(lambda: _stat(node.memory_cgroup(pod_of(node, "batch")), "rss") > 1000 * MIB, "it to fill up")
+    limit = kubepods / "memory.limit_in_bytes"
+    original = limit.read_text()
+    limit.write_text(str(_stat(kubepods, "rss") + _stat(kubepods, "shmem") + 800 * MIB))
+    try:
+        yield service
+    finally:
+        limit.write_text(original)
