@@ -1,4 +1,4 @@
-"""What the agent costs a node, beside prometheus-node-exporter with its default collectors.
+"""What the agent and the enforcer cost a node, beside prometheus-node-exporter with its default collectors.
 
 All run at the same time, at a 5 s interval, and the agents report to a real backend, with stand-in counters open.
 CPU time is the whole process's, idle threads included. node_exporter is scraped over one connection and without gzip,
@@ -19,11 +19,13 @@ from tests.support.backend import Backend
 from tests.support.certificates import Authority
 from tests.support.cgroups import PodCgroups
 from tests.support.hosts import CLOCK, CPUS, Host, need_perf_events
+from tests.support.kubernetes import ControlPlane
+from tests.support.lending import MEMORY
 from tests.support.processes import ELBOWROOM, Processes, free_port, wait_for
 from tests.support.tools import tool
 
 INTERVAL, WARM_UP, ROUNDS = 5, 3, 24
-PODS, BUSY_PODS, LARGE_CPUS = 110, 10, 256
+PODS, BUSY_PODS, BORROWERS, LARGE_CPUS = 110, 10, 20, 256
 MOST_FOR_DEFAULT = 1.2
 LIGHT_WORK = [sys.executable, "-S", "-c", "import time\nwhile True: sum(range(20000)); time.sleep(0.2)"]
 LARGE_EVENTS = """[[source]]
@@ -44,10 +46,13 @@ def resident_mib(process):
     return psutil.Process(process.pid).memory_info().rss / 2**20
 
 
-def add_pods(cgroups):
+def add_pods(cgroups, plane):
     """Each has a sandbox and a container, as under a real runtime, and a process that runs between any two looks."""
+    plane.add_node("pods")
     for number in range(PODS):
-        pod = cgroups.add(qos=("guaranteed", "burstable", "besteffort")[number % 3])
+        qos = ("guaranteed", "burstable", "besteffort")[number % 3]
+        requests = {MEMORY: "1Gi"} if qos == "besteffort" and number < 3 * BORROWERS else {}
+        pod = cgroups.add(plane.add_pod(f"pod-{number}", node="pods", requests=requests)["metadata"]["uid"], qos)
         pod.add_container()
         pod.add_container().run(LIGHT_WORK if number < BUSY_PODS else ["sh", "-c", "while sleep 7; do :; done"])
 
@@ -75,11 +80,15 @@ def start_agents(spawn, folder, stack):
     """By row: the process, and its targets for CPU and memory."""
     authority = Authority(folder)
     pair = authority.issue()
-    plain = Backend(spawn).start()
+    plane = stack.enter_context(ControlPlane(folder / "kubernetes"))
+    plain = Backend(spawn, "--kubeconfig", plane.backend_kubeconfig).start()
     secure = Backend(spawn, "--grpc-tls-cert", pair.cert, "--grpc-tls-key", pair.key).start()
     small, with_pods = (Host(folder / name).add_core_pmu(l3_misses=CLOCK).add_memory_channels(2) for name in "ab")
     large = large_host(folder / "large")
-    add_pods(stack.enter_context(PodCgroups(with_pods)))
+    add_pods(stack.enter_context(PodCgroups(with_pods)), plane)
+    enforcing = ["--node-name=pods", "--root", with_pods.root, "--state-dir", folder / "enforcer"]
+    enforcer = spawn("enforcer", [*ELBOWROOM, "enforcer", *enforcing, "--backend", plain.address])
+    wait_for(lambda: enforcer.log.count("(done)") == BORROWERS, "the enforcer's limits")
 
     def agent(name, *arguments, backend=plain, prefix=()):
         options = ["--node-name", name, "--state-dir", folder / name, "--backend", backend.address]
@@ -93,6 +102,7 @@ def start_agents(spawn, folder, stack):
         "agent": (agent("plain", "--root", small.root), 0.45, 46),
         "agent, TLS": (agent("tls", "--root", small.root, "--ca-file", authority.path, backend=secure), 0.45, 46),
         f"agent, {PODS} pods": (agent("pods", "--root", with_pods.root), 0.7, 48),
+        f"enforcer, {BORROWERS} of them borrowers": (enforcer, 0.7, 48),
         **{f"agent, {LARGE_CPUS} CPUs, {binding}": (large_agent(binding), None, None) for binding in BINDINGS},
     }
 
@@ -114,7 +124,7 @@ def main():
         rows = {"node_exporter": (peer, None, None)} | start_agents(spawn, folder, stack)
         agents = [process for process, *_ in rows.values() if process is not peer]
         for agent in agents:
-            wait_for(lambda agent=agent: agent.assert_running() or "reporting to" in agent.log, "the first sample")
+            wait_for(lambda agent=agent: agent.assert_running() or "the backend at" in agent.log, "the first sample")
         connection = http.client.HTTPConnection("127.0.0.1", port)
         scrape_for(connection, WARM_UP)
         before = {name: cpu_seconds(process) for name, (process, *_) in rows.items()}

@@ -4,9 +4,11 @@ import subprocess
 
 import pytest
 
+from elbowroom.backend.store import migrate
 from elbowroom.v1 import pod_columns
 from tests.support.backend import Backend, delivery
 from tests.support.hosts import Host
+from tests.support.mysql import sql
 from tests.support.processes import wait_for
 from tests.support.tools import ROOT
 
@@ -72,3 +74,16 @@ def test_replicas_of_both_releases_share_a_database_and_see_each_others_pods(spa
     ingest.report("c", packed)
     wait_for(lambda: "too old to read the pods" in old.cli("pods").stdout + old.cli("pods").stderr)
     wait_for(lambda: len(new.json("pods")) == 3)
+
+
+def test_what_the_released_backend_stored_is_whole_after_the_migration(spawn, released, tmp_path, shared_mysql):
+    for url in (f"sqlite:///{tmp_path}/old.db", shared_mysql.new_database()):
+        old = Backend(released, database=url).start()
+        old.report("a", *(delivery(age=age, sockets=[{"cpu_used": 1}]) for age in range(500, 0, -5)))
+        assert old.process.terminate() == 0
+        tables = ("alembic_version", "systems", "nodes", "samples", "socket_samples")
+        version, *before = (sql(url, f"SELECT * FROM {table}") for table in tables)
+        assert (version, len(before[-1])) == ([("0001",)], 100)
+        new = Backend(spawn, database=url).start()
+        assert [sql(url, f"SELECT * FROM {table}") for table in tables] == [[(migrate.HEAD,)], *before]
+        assert [node["node"] for node in new.json("nodes")] == ["a"]

@@ -179,13 +179,13 @@ class Scenarios:
             until(lambda: node.run(f"cat {scratch}/go-read 2>/dev/null | wc -l") not in "012", "the file to be read")
 
         read_twice()
-        assert node.stat("service", "workingset_refault_file") == 0
+        before = node.stat("service", "workingset_refault_file")
         node.run(f"touch {scratch}/go; until [ -e {scratch}/gone ]; do sleep 0.1; done")
         read_twice()
-        lost = node.stat("service", "workingset_refault_file") * 4096 / MIB
-        print(f"the service had to read {lost:.0f} MiB again")
+        lost = (node.stat("service", "workingset_refault_file") - before) * 4096 / MIB
+        print(f"the service had to read {lost:.2f} MiB again")
         assert node.anonymous("service") > 470 and node.anonymous("executor") < 10
-        assert lost == 0 if enforcer else lost > 40
+        assert lost < 4 if enforcer else lost > 40  # of 80; the programs that it starts may be read again too
         if enforcer:
             assert node.anonymous("driver") > 49 and node.limit("executor") < 300
             node.backend.start()

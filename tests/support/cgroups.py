@@ -99,7 +99,7 @@ class PodCgroups:
             missing("cannot make cgroups: run as root, with /sys/fs/cgroup writable")
         self._private = Cgroup(self, f"elbowroom-test-{uuid.uuid4().hex[:12]}")
         kubepods = self._private.add_child("kubepods")
-        self._classes = {"guaranteed": kubepods} | {qos: kubepods.add_child(qos) for qos in ("burstable", "besteffort")}
+        self.classes = {"guaranteed": kubepods} | {qos: kubepods.add_child(qos) for qos in ("burstable", "besteffort")}
         for name, mount in self._mounts.items():
             link = self.host.root / "sys/fs/cgroup" / name
             link.parent.mkdir(parents=True, exist_ok=True)
@@ -108,7 +108,7 @@ class PodCgroups:
 
     def add(self, uid=None, qos="burstable", cpu_limit=None):
         uid = uid or str(uuid.uuid4())
-        parent = self._classes[qos]
+        parent = self.classes[qos]
         parent.children = [child for child in parent.children if child.folders]
         return parent.add_child(f"pod{uid}", uid).limit(cpu_limit)
 

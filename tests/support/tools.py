@@ -33,7 +33,9 @@ ENVIRONMENTS = {
     "grpcurl": (["grpcurl"], ["grpcurl"]),
     "actionlint": (["actionlint", "shellcheck"], ["actionlint", "shellcheck"]),
     "coredns": (["coredns"], ["coredns"]),
+    "redis": (["redis-server"], ["redis-server"]),
 }
+_ON_DEMAND = {"redis"}  # only a benchmark needs it
 _PATHS = {name: CACHE / folder / "bin" / name for folder, (_, names) in ENVIRONMENTS.items() for name in names}
 
 
@@ -51,6 +53,12 @@ def tool(name):
     if not _PATHS[name].exists():
         missing(f"{name} is missing: put micromamba, mamba or conda on the PATH, and 'make test' fetches it")
     return str(_PATHS[name])
+
+
+def fetched(name):
+    """Like `tool`, for a program that `make test` does not fetch."""
+    install([_PATHS[name].parents[1].name])
+    return tool(name)
 
 
 def data(relative):
@@ -71,9 +79,10 @@ def released(folder, *paths):
     return folder
 
 
-def install():
+def install(folders):
     conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
-    for folder, (packages, names) in ENVIRONMENTS.items():
+    for folder in folders:
+        packages, names = ENVIRONMENTS[folder]
         if all(_PATHS[name].exists() for name in names):
             continue
         if conda is None:
@@ -89,4 +98,4 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         print(_PATHS[sys.argv[1]].parent)
     else:
-        install()
+        install(folder for folder in ENVIRONMENTS if folder not in _ON_DEMAND)
