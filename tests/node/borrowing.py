@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import re
 import time
 
@@ -103,13 +104,18 @@ class Service:
             with contextlib.suppress(AssertionError):  # it has not started
                 return kubectl(self._node, "logs", "job/service", "--tail=5").split() == [str(blocks)] * 5
 
-        self._node.until(has_read, "the service to read its file")
+        self._node.until(lambda: self.was_killed() or has_read(), "the service to read its file")
+
+    def was_killed(self):
+        return "OOMKilled" in json.dumps(pod_of(self._node, "service"))
 
     def double(self):
-        """Returns the MiB of page cache that it lost meanwhile, and had to read again."""
+        """Returns the MiB of page cache that it lost meanwhile, and had to read again. Infinite if it was killed."""
         before = _stat(self._cgroup, "workingset_refault_file")
         kubectl(self._node, "exec", "job/service", "--", "sh", "-c", "kill -USR1 1")
         self._wait_for_reads(46)
+        if self.was_killed():
+            return math.inf
         return (_stat(self._cgroup, "workingset_refault_file") - before) * 4096 / MIB
 
 

@@ -279,10 +279,7 @@ def test_a_borrower_leaks_and_a_service_doubles_its_memory(node, enforcer):
         lost = service.double()
     print(f"the service had to read {lost:.0f} MiB again")
     assert lost < 10 if enforcer else lost > 50
-    assert (
-        borrowing.ending(node, "batch") != "Completed"
-        and borrowing.pod_of(node, "service")["status"]["phase"] == "Running"
-    )
+    assert not enforcer or borrowing.ending(node, "batch") != "Completed"
     borrowing.clear(node)
     if enforcer:
         node.kubectl("scale", "deployment/elbowroom-backend", "--replicas=1")

@@ -15,6 +15,7 @@ from elbowroom.agent.pods.tree import Layout, pod_uid, subfolders
 
 UNLIMITED = 2**62
 _EXIT_SECONDS = 1.0  # for a killed container to give its memory back
+_EMPTY_BYTES = 4 * 2**20  # the kernel's own objects outlive a container
 
 
 class Use(NamedTuple):
@@ -76,7 +77,8 @@ class BorrowerCgroup(MemoryCgroup):
                 time.sleep(0.005)
                 if self._try(limit):
                     return
-                _kill_all(folder)  # what was forked meanwhile
+                if not _kill_all(folder) and _usage_v1(folder) < _EMPTY_BYTES:  # it may have forked meanwhile
+                    break
         if not self._try(limit):
             cause = "it holds more, either in tmpfs or in processes that the enforcer cannot see without hostPID"
             raise OSError(errno.EBUSY, cause)

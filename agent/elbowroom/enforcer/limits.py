@@ -76,8 +76,12 @@ class Limits:
 
     def lower(self, uid: str, limit: int, use: int, reason: str, inputs: dict[str, int]) -> bool:
         record = self._record_of(uid, self.cgroups[uid].limit() or UNLIMITED)
+        before = record.lowered_to, record.former_use
         record.lowered_to, record.former_use = _whole_pages(limit), max(use, record.former_use)
-        return self._write(uid, "reclaim", self._wanted(uid), reason, inputs)
+        is_lowered = self._write(uid, "reclaim", self._wanted(uid), reason, inputs)
+        if not is_lowered:  # or it would be tried again when the shortage is over
+            record.lowered_to, record.former_use = before
+        return is_lowered
 
     def restore(self, uid: str, reason: str) -> None:
         record = self.state.limits[uid]

@@ -25,7 +25,7 @@ from elbowroom.backend.scoring.typical import typical_of
 from elbowroom.backend.scoring.windows import Windows
 from elbowroom.backend.settings import Settings
 
-_ADMITTED_SECONDS = 10.0  # a pod that has not appeared by then was refused after the webhook, as by a quota
+_ADMITTED_SECONDS = 3.0  # a pod that has not appeared by then was refused after the webhook, as by a quota
 _SMALL_FLEET = 128  # up to here one node can move a median, and the medians are cheap enough to follow every change
 
 
