@@ -31,9 +31,11 @@ def host(tmp_path):
 
 
 @contextlib.contextmanager
-def enforcing(host):
+def enforcing(host, others=()):
     with contextlib.closing(State(host.root / "state")) as state:
-        state.borrowers = {UID: Borrower("team/job", 10 * GIB, 0)}
+        state.borrowers = {UID: Borrower("team/job", 10 * GIB, 0)} | dict.fromkeys(
+            others, Borrower("team/other", None, 1)
+        )
         limits = Limits(host.root, state, dry_run=False)
         limits.find_cgroups()
         limits.keep()
@@ -54,6 +56,33 @@ def test_a_lowered_limit_rises_again_when_what_the_borrower_used_would_fit(host,
             reclaimer.look()
             seen.append(round(int(limit(host)) / GIB, 1))
     assert seen == [6.1, 6.1, 10]
+
+
+def add_other(host, used, cached=0):
+    uid = str(uuid.UUID(int=2))
+    for name, text in {"max": "max", "current": used * GIB, "stat": f"active_file {cached * GIB}"}.items():
+        host.write(f"{POD.replace(UID, uid)}/memory.{name}", text)
+    return uid
+
+
+def test_a_borrower_whose_memory_cannot_be_freed_does_not_keep_the_next_from_giving_way(host):
+    host.write("proc/meminfo", f"MemTotal: {64 << 20} kB\nMemAvailable: {1 << 20} kB")
+    with enforcing(host, [add_other(host, 6)]) as limits:
+        reclaimer = Reclaimer(host.root, limits)
+        for _ in range(5):
+            reclaimer.look()
+        assert [each.pod for each in limits.state.unsent if each.action == "reclaim"] == ["team/job", "team/other"]
+
+
+def test_the_page_cache_that_a_finished_borrower_leaves_is_not_taken_for_a_services_growth(host):
+    host.write("proc/meminfo", f"MemTotal: {64 << 20} kB\nMemAvailable: {40 << 20} kB\nActive(file): {39 << 20} kB")
+    with enforcing(host, [other := add_other(host, 7, cached=7)]) as limits:
+        reclaimer = Reclaimer(host.root, limits)
+        reclaimer.look()
+        del limits.state.borrowers[other]
+        limits.keep()
+        reclaimer.look()
+    assert limit(host) == str(10 * GIB)
 
 
 def test_a_limit_from_an_enforcer_that_lost_its_state_is_still_undone(host):

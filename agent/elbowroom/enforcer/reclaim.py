@@ -20,19 +20,24 @@ class Reclaimer:
         self._parents: dict[str, tuple[MemoryCgroup, Headroom]] = {}  # the cgroups above the borrowers', by path
         self._paths: list[str] = []
         self._reclaimed_at = -math.inf
+        self._caches: dict[str, int] = {}  # each borrower's active page cache, at the last look
+        self._left_behind = 0  # that of the borrowers which have ended. It stays, and is no protected pod's growth
 
     def look(self) -> float:
         """Returns how many seconds may pass until the next look."""
         limits, now = self._limits, time.monotonic()
         uses, unreal = self._uses()
-        spare = slack = UNLIMITED
+        caches = {uid: use.working_set - use.pinned for uid, use in uses.items() if use.working_set}
+        self._left_behind += sum(self._caches[uid] for uid in self._caches.keys() - caches.keys())
+        self._caches, spare, slack = caches, UNLIMITED, UNLIMITED
         for scope, headroom in self._scopes():
             if (capacity := scope.limit()) is None or capacity >= UNLIMITED:
                 continue
             prefix = f"{scope.path}/" if scope.path else ""
             inside = {uid: use for uid, use in uses.items() if limits.cgroups[uid].path.startswith(prefix)}
             use = Use(*(figure - excess for figure, excess in zip(scope.use(), unreal, strict=True)))
-            verdict = headroom.judge(capacity, use, sum(each.working_set for each in inside.values()), now)
+            borrowed = self._left_behind + sum(each.working_set for each in inside.values())
+            verdict = headroom.judge(capacity, use, borrowed, now)
             place = "the machine" if scope.path is None else f"the cgroup /{scope.path}"
             if verdict.shortfall and self._reclaim(verdict, inside, place, capacity):
                 headroom.settled()
@@ -66,7 +71,10 @@ class Reclaimer:
         """The lowest rank goes first. In it, one that named no amount, and then the largest, which takes the fewest."""
         borrowers, left = self._limits.state.borrowers, verdict.shortfall
         amounts = {uid: use.pinned if verdict.is_short else use.working_set for uid, use in uses.items()}
-        candidates = [uid for uid in self._limits.writable() if amounts.get(uid, 0) > _FLOOR]
+        # cgroup v2 takes any limit, also where killing frees nothing because the memory is in tmpfs.
+        records = self._limits.state.limits
+        stuck = {uid for uid in uses.keys() & records.keys() if uses[uid].pinned > records[uid].lowered_to}
+        candidates = [uid for uid in self._limits.writable() if amounts.get(uid, 0) > _FLOOR and uid not in stuck]
         candidates.sort(key=lambda uid: (borrowers[uid].rank, bool(borrowers[uid].memory_bytes), -amounts[uid]))
         cause = (
             "is about to run out of memory" if verdict.is_short else "has no idle memory for protected pods to grow in"

@@ -4,12 +4,15 @@ import base64
 import concurrent.futures
 import itertools
 import json
+import re
 import urllib.error
 import urllib.request
 
 import pytest
 
 from elbowroom.backend import names
+from elbowroom.v1.enforcement_pb2 import WatchBorrowersRequest
+from elbowroom.v1.enforcement_pb2_grpc import EnforcementServiceStub
 from tests.deploy.chart import account, apply, calls, render
 from tests.support.backend import Backend
 from tests.support.certificates import Authority
@@ -17,6 +20,7 @@ from tests.support.kubernetes import ControlPlane
 from tests.support.lending import CPU, MEMORY
 from tests.support.manifests import merged, pod_manifest
 from tests.support.processes import Processes, free_port, wait_for
+from tests.support.tools import ROOT
 
 BORROW = {names.BORROW_LABEL: "true"}
 ZEROS = {"cpu": "0", "memory": "0"}
@@ -282,6 +286,45 @@ def test_a_sidecar_that_is_added_later_is_converted_in_the_second_call(site):
     patch = json.loads(base64.b64decode(site.review(pod, dryRun=True)["patch"]))
     assert {each["path"].split("/resources")[0] for each in patch} == {"/spec/containers/1", "/metadata/annotations"}
     assert set(json.loads(patch[-1]["value"][names.ORIGINAL_ANNOTATION])["containers"]) == {"app", "proxy"}
+
+    pod["spec"]["containers"][1]["resources"]["requests"]["cpu"] = "300m"  # too much, so all goes back
+    patch = {each["path"]: each["value"] for each in json.loads(base64.b64decode(site.review(pod)["patch"]))}
+    first = "/spec/containers/0/resources"
+    assert patch == {f"{first}/requests": SMALL, f"{first}/limits": {}, "/metadata/annotations": {}}
+
+
+def test_a_helpers_memory_does_not_bound_a_main_container_that_named_none(site):
+    site.lender()
+    helper = container("fetch", resources={"limits": {"memory": "64Mi"}})
+    site.create(requests={}, node="lender", spec={"initContainers": [helper]}, dry_run=False)
+    lists = EnforcementServiceStub(site.backend.channel).WatchBorrowers(
+        WatchBorrowersRequest(node="lender"), timeout=60
+    )
+    assert not next(each.borrowers for each in lists if each.borrowers)[0].HasField("memory_bytes")
+
+
+def test_a_gated_borrower_keeps_its_room_on_every_node_that_a_later_pod_may_need(site):
+    site.lender("large", cpu=4000)
+    site.lender("small", cpu=1000)
+    site.create(requests={"cpu": 1}, spec={"schedulingGates": [{"name": "queue"}]}, dry_run=False)
+    wait_for(lambda: site.backend.metric("elbowroom_pending_borrowers{}") == 1, "the watch")
+    with_port = container("app", resources={"requests": {"cpu": 1}}, ports=[{"containerPort": 80, "hostPort": 80}])
+    assert "it has a host port" in site.create(spec={"containers": [with_port]})[1]
+
+
+def test_the_manuals_namespace_takes_a_spark_driver_and_its_executor(site):
+    site.lender()
+    [recipe] = re.findall(r"```yaml\n(apiVersion: v1\n.*?)```", (ROOT / "docs/borrowing.md").read_text(), re.DOTALL)
+    site.kube.kubectl("apply", "--filename=-", stdin=recipe)
+    site.kube.add_namespace("batch")
+    site.namespace = "batch"
+    wait_for(
+        lambda: amounts(site.create({}, {})[0]["spec"]["containers"][0]) == ("500", "1073741824"), ignore=AssertionError
+    )
+    resources = {"requests": {"cpu": "1", "memory": "1408Mi"}, "limits": {"memory": "1408Mi"}}
+    spec = {"containers": [container("spark", resources=resources)], "priorityClassName": "borrower"}
+    driver, executor = (site.create(labels, spec=spec)[0] for labels in ({names.BORROW_LABEL: "false"}, {}))
+    assert (driver["status"]["qosClass"], executor["status"]["qosClass"]) == ("Burstable", "BestEffort")
 
 
 def test_amounts_that_were_written_by_hand_get_a_warning_and_no_change(site):

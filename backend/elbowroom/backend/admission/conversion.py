@@ -53,9 +53,25 @@ def convert(pod: Pod, offer: tuple[str, str], admission: str) -> Conversion:
     operations, annotations = keep_values(pod)
     annotations[names.ORIGINAL_ANNOTATION] = _original(pod, [old for _, old, _ in changed])
     annotations[names.ADMISSION_ANNOTATION] = admission
+    if any(memory) and not memory[0]:
+        annotations[names.UNBOUNDED_ANNOTATION] = "true"
     everything = (pod.metadata.annotations or {}) | annotations
     patch += [*operations, {"op": "add", "path": "/metadata/annotations", "value": everything}]
-    return Conversion(patch, result, _unbounded(spec, memory))
+    return Conversion(patch, result, _sharing(spec, memory))
+
+
+def undo(pod: Pod) -> list[Operation]:
+    """For a pod that an earlier call converted, and whose new sidecar cannot borrow too. Half of each would not fit."""
+    record, patch = _recorded(pod), []
+    for pointer, container in pod.spec.located():
+        if (old := record.containers.get(container.name)) is not None:
+            whole = Container(resources=Requirements(old.requests or {}, old.limits or {}))
+            patch += _set_resources(pointer, container, whole)
+    if record.pod is not None:
+        patch.append({"op": "add", "path": "/spec/resources", "value": msgspec.to_builtins(record.pod)})
+    ours = names.ORIGINAL_ANNOTATION, names.ADMISSION_ANNOTATION, names.UNBOUNDED_ANNOTATION
+    rest = {key: value for key, value in (pod.metadata.annotations or {}).items() if key not in ours}
+    return [*patch, {"op": "add", "path": "/metadata/annotations", "value": rest}] if patch else []
 
 
 def _check(spec: Spec) -> None:
@@ -70,7 +86,7 @@ def _check(spec: Spec) -> None:
 
 def _borrowed(spec: Spec, native: str, name: str) -> list[int]:
     """Each container's amount. CPU goes by the request, and memory by the limit, which the pod may reach."""
-    first, second = (request_of, limit_of) if native == "cpu" else (limit_of, request_of)
+    first, second = (request_of, limit_of) if native == "cpu" else (_ceiling_of, request_of)
     containers = [container for _, container in spec.located()]
     amounts = [
         request_of(each.resources, name) or first(each.resources, native) or second(each.resources, native)
@@ -82,6 +98,12 @@ def _borrowed(spec: Spec, native: str, name: str) -> list[int]:
         whole = second(spec.resources, native)
     # Only a container can request an extended resource, so the first one carries what the pod has as a whole.
     return [whole, *[0] * (len(amounts) - 1)] if whole else amounts
+
+
+def _ceiling_of(requirements: Requirements | None, name: str) -> int:
+    """A LimitRange's default limit can be below the request."""
+    limit = limit_of(requirements, name)
+    return limit and max(limit, request_of(requirements, name))
 
 
 def _keeps_running(spec: Spec, container: Container) -> bool:
@@ -110,20 +132,24 @@ class _Original(msgspec.Struct, omit_defaults=True):
     pod: Requirements | None = None
 
 
+def _recorded(pod: Pod) -> _Original:
+    with contextlib.suppress(KeyError, ValueError):
+        return msgspec.json.decode((pod.metadata.annotations or {})[names.ORIGINAL_ANNOTATION], type=_Original)
+    return _Original()
+
+
 def _original(pod: Pod, changed: list[Container]) -> str:
     """A second call, for a sidecar that another webhook has added, adds to the first one's record."""
-    record = _Original()
-    with contextlib.suppress(KeyError, ValueError):
-        record = msgspec.json.decode((pod.metadata.annotations or {})[names.ORIGINAL_ANNOTATION], type=_Original)
+    record = _recorded(pod)
     record.containers |= {each.name: each.resources or Requirements() for each in changed}
     record.pod = pod.spec.resources or record.pod
     return msgspec.json.encode(record).decode()
 
 
-def _unbounded(spec: Spec, memory: list[int]) -> list[str]:
+def _sharing(spec: Spec, memory: list[int]) -> list[str]:
     """A container that had no bound now shares one with the others."""
     pairs = zip(spec.located(), memory, strict=True)
     unnamed = [each.name for (_, each), amount in pairs if not amount and _keeps_running(spec, each)]
-    if not unnamed or not any(memory) or limit_of(spec.resources, "memory") or request_of(spec.resources, "memory"):
+    if not unnamed or not memory[0] or limit_of(spec.resources, "memory") or request_of(spec.resources, "memory"):
         return []
     return [f"container {unnamed[0][:63]} names no memory, so it must fit in what the pod's other containers borrow"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 import logging
 from typing import Literal, get_args
 
@@ -13,7 +14,7 @@ from prometheus_client import CollectorRegistry, Counter
 from elbowroom.backend import names
 from elbowroom.backend.admission import lookups
 from elbowroom.backend.admission.amounts import NATIVE, limit_of, request_of
-from elbowroom.backend.admission.conversion import NotConvertibleError, Operation, convert
+from elbowroom.backend.admission.conversion import NotConvertibleError, Operation, convert, undo
 from elbowroom.backend.admission.wire import Pod, Request, Review, Spec
 from elbowroom.backend.fleet.cluster import ClusterPod
 from elbowroom.backend.fleet.constraints import Constraints
@@ -86,6 +87,8 @@ class Webhook:
         self._outcomes.labels(outcome).inc(not request.dry_run)
         warnings.append(f"this pod does not borrow, and stays as it was written, because {cause}")
         log.log(logging.WARNING if outcome == "failed" else logging.INFO, "in %r, %r", request.namespace, warnings[-1])
+        with contextlib.suppress(ValueError, RecursionError):
+            return undo(msgspec.json.decode(request.object, type=Pod))
         return []
 
     async def _decide(self, request: Request, warnings: list[str]) -> list[Operation]:
@@ -124,7 +127,9 @@ class Webhook:
             borrower = ClusterPod(requests=requests, constraints=constraints, admission=admission)
             doubt = "a volume that is not made yet" if volumes is None else _doubt(pod.spec)
             await self._reserve(borrower, doubt, bool(request.dry_run))
-        warnings += conversion.warnings
+        for warning in conversion.warnings:
+            log.info("in %r, %r", namespace, warning)
+            warnings.append(warning)
         return conversion.patch
 
     async def _asks_to_borrow(self, label: str | None, namespace: str) -> bool:

@@ -115,7 +115,7 @@ class EnforcementService(enforcement_pb2_grpc.EnforcementServiceServicer):
             response.borrowers.add(
                 uid=uid,
                 pod=f"{pod.namespace}/{pod.name}",
-                memory_bytes=min(amount + pod.overhead_bytes, 2**62) if amount else None,
+                memory_bytes=min(amount + pod.overhead_bytes, 2**62) if amount and not pod.unbounded else None,
                 rank=ranks.index(pod.eviction_rank),
             )
         return response

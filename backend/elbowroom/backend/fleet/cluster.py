@@ -39,9 +39,10 @@ class ClusterPod(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     role: str = ""  # what tells it from its owner's other kinds of pod
     overhead_bytes: int = 0  # the memory that its RuntimeClass adds, as for a VM
     evict_last: bool = False  # it carries an autoscaler's annotation against disruption
+    unbounded: bool = False  # its main container named no memory, so the others' amounts do not bound it
     admission: str = ""  # names the webhook's call that made it a borrower
     constraints: Constraints | None = None  # kept only until it is bound
-    passed_over: bool = False  # the scheduler has found no node for it, or it is gated
+    passed_over: bool = False  # the scheduler has found no node for it
 
     @property
     def eviction_rank(self) -> tuple[bool, int]:

@@ -56,13 +56,16 @@ def cluster_pod(pod: Pod, owners: Mapping[str, str]) -> ClusterPod:
         role=role_of(workload, metadata.labels or {}, (container.name for container in spec.containers or ())),
         overhead_bytes=resources(spec.overhead).memory_bytes if spec.overhead else 0,
         evict_last=bool(annotations) and _asks_to_stay(annotations),
+        unbounded=annotations.get(names.UNBOUNDED_ANNOTATION) == "true",
         admission=annotations.get(names.ADMISSION_ANNOTATION, "")[:64],
     )
 
 
 def unbound_pod(pod: Pod, reduced: ClusterPod) -> ClusterPod:
     """Adds what matters only until a pod has a node."""
-    passed_over = any(each.type == "PodScheduled" and each.reason for each in pod.status.conditions or ())
+    passed_over = any(
+        each.type == "PodScheduled" and each.reason == "Unschedulable" for each in pod.status.conditions or ()
+    )
     return msgspec.structs.replace(reduced, constraints=constraints_of(pod.spec), passed_over=passed_over)
 
 

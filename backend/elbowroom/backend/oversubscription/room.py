@@ -16,12 +16,12 @@ async def has_room(offers: OfferEngine, pod: ClusterPod, everywhere: bool) -> bo
     The borrowers that wait to be bound are assumed to go where they are most in this pod's way.
     """
     cluster, need = offers.fleet.cluster, _need(pod.requests)
-    ahead = Counter(each.requests for each in cluster.on_their_way() if each.admission != pod.admission)
+    waiting = Counter(each.requests for each in cluster.on_their_way() if each.admission != pod.admission)
     found = False
     async for node in paced(list(cluster.nodes.values())):
         if pod.constraints and not pod.constraints.allow(node.name, node.labels, node.barriers):
             continue
-        free = _free(offers, node, need)
+        free, ahead = _free(offers, node, need), waiting.copy() if everywhere else waiting
         for requests in sorted(ahead, key=lambda each: each.extended, reverse=True):
             other = {name: amount for name, amount in _need(requests).items() if name in need}
             while ahead[requests] and _fits(need, free) and _fits(other, free):
