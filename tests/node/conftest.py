@@ -29,7 +29,7 @@ def _machine():
     }
 
 
-@pytest.fixture(scope="session", autouse=True)
+@pytest.fixture(scope="module")
 def machine_is_left_as_it_was():
     if os.geteuid() != 0:
         missing("the sandbox needs root")
@@ -38,3 +38,11 @@ def machine_is_left_as_it_was():
     before = _machine()
     yield
     assert _machine() == before
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The sandboxes take turns, and so do the virtual machines, but the two kinds can run side by side."""
+    for item in items:
+        is_sandboxed = "machine_is_left_as_it_was" in item.fixturenames
+        item.add_marker(pytest.mark.xdist_group("sandbox" if is_sandboxed else "vm"))

@@ -12,7 +12,7 @@ from tests.support.hosts import CHANNEL_BYTES_PER_SECOND
 from tests.support.tools import ROOT, missing
 
 
-def test_the_unit_counts_and_reports_within_its_restrictions(tmp_path):
+def test_the_unit_counts_and_reports_within_its_restrictions(tmp_path, machine_is_left_as_it_was):
     if not SYSTEMD.exists():
         missing("systemd is missing: .ci/run lists the Debian packages")
     command = [ROOT / "tests/node/sandbox", tmp_path, sys.executable, "-m", "tests.node.hypervisor"]

@@ -95,7 +95,7 @@ def ours_on_the_node(node):
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def cluster(tmp_path_factory, machine_is_left_as_it_was):
     folder = tmp_path_factory.mktemp("node")
     try:
         Builder(folder).build_all()

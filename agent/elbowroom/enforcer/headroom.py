@@ -35,6 +35,15 @@ class Headroom:
 
     def __init__(self) -> None:
         self._protected: deque[tuple[float, int]] = deque()  # their working set of late, with the least first
+        self._calm: tuple[float, int, Use] | None = None  # the last judgement's time and figures, if it asked nothing
+
+    def is_unchanged(self, capacity: int, use: Use, now: float) -> bool:
+        """Whether the last verdict asked for nothing, and still holds."""
+        if self._calm is None:
+            return False
+        then, former_capacity, former = self._calm
+        moved = max(abs(use.pinned - former.pinned), abs(use.working_set - former.working_set))
+        return now - then < _GROWTH_SECONDS / 2 and capacity == former_capacity and moved < reserve_of(capacity) // 8
 
     def judge(self, capacity: int, use: Use, borrowed: int, now: float) -> Verdict:
         """`borrowed` is the borrowers' part of the working set."""
@@ -42,10 +51,12 @@ class Headroom:
         margin = reserve // 2  # so that one step is enough
         short, at_risk = use.pinned + reserve - capacity, use.working_set + reserve - capacity
         slack = max(min(-short, max(-at_risk, margin - growth)), 0) + margin
+        self._calm = None
         if short > 0:
             return Verdict(short + margin, True, 0, slack)
         if at_risk > 0 and growth > margin:
             return Verdict(min(at_risk, growth) + margin, False, 0, slack)
+        self._calm = now, capacity, use
         return Verdict(0, False, max(-short - margin, 0), slack)
 
     def settled(self) -> None:

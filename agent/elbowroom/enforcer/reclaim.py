@@ -3,6 +3,7 @@
 import math
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from elbowroom.enforcer.cgroups import UNLIMITED, MemoryCgroup, Use
 from elbowroom.enforcer.headroom import Headroom, Machine, Verdict
@@ -14,10 +15,18 @@ _PAUSES = (0.02, 1.0)  # seconds between two looks, at the least and at the most
 _CALM_SECONDS = 30.0  # before a limit rises again
 
 
+class _Reading(NamedTuple):
+    path: str | None
+    headroom: Headroom
+    capacity: int
+    use: Use
+
+
 class Reclaimer:
     def __init__(self, root: Path, limits: Limits) -> None:
-        self._limits, self._machine = limits, (Machine(root), Headroom())
-        self._parents: dict[str, tuple[MemoryCgroup, Headroom]] = {}  # the cgroups above the borrowers', by path
+        self._limits, self._pause = limits, _PAUSES[1]
+        # Where memory can run out: the machine, and by their paths the cgroups above the borrowers'.
+        self._scopes: dict[str | None, tuple[Machine | MemoryCgroup, Headroom]] = {None: (Machine(root), Headroom())}
         self._paths: list[str] = []
         self._reclaimed_at = -math.inf
         self._caches: dict[str, int] = {}  # each borrower's active page cache, at the last look
@@ -25,20 +34,33 @@ class Reclaimer:
 
     def look(self) -> float:
         """Returns how many seconds may pass until the next look."""
-        limits, now = self._limits, time.monotonic()
+        now, paths = time.monotonic(), [cgroup.path for cgroup in self._limits.cgroups.values()]
+        is_new, self._paths = paths != self._paths, paths
+        for parts in (path.split("/") for path in paths) if is_new else ():
+            for parent in {"/".join(parts[:depth]) for depth in range(len(parts))} - self._scopes.keys():
+                self._scopes[parent] = MemoryCgroup(self._limits.tree.layout, parent), Headroom()
+        readings = [
+            _Reading(scope.path, headroom, capacity, scope.use())
+            for scope, headroom in self._scopes.values()
+            if (capacity := scope.limit()) is not None and capacity < UNLIMITED
+        ]
+        # Reading every borrower is most of the cost, and tells nothing new while the totals stand still.
+        if is_new or not all(each.headroom.is_unchanged(each.capacity, each.use, now) for each in readings):
+            self._pause = self._judge(readings, now)
+        return self._pause
+
+    def _judge(self, readings: list[_Reading], now: float) -> float:
         uses, unreal = self._uses()
         caches = {uid: use.working_set - use.pinned for uid, use in uses.items() if use.working_set}
         self._left_behind += sum(self._caches[uid] for uid in self._caches.keys() - caches.keys())
         self._caches, spare, slack = caches, UNLIMITED, UNLIMITED
-        for scope, headroom in self._scopes():
-            if (capacity := scope.limit()) is None or capacity >= UNLIMITED:
-                continue
-            prefix = f"{scope.path}/" if scope.path else ""
-            inside = {uid: use for uid, use in uses.items() if limits.cgroups[uid].path.startswith(prefix)}
-            use = Use(*(figure - excess for figure, excess in zip(scope.use(), unreal, strict=True)))
+        for path, headroom, capacity, measured in readings:
+            prefix = f"{path}/" if path else ""
+            inside = {uid: use for uid, use in uses.items() if self._limits.cgroups[uid].path.startswith(prefix)}
+            use = Use(*(figure - excess for figure, excess in zip(measured, unreal, strict=True)))
             borrowed = self._left_behind + sum(each.working_set for each in inside.values())
             verdict = headroom.judge(capacity, use, borrowed, now)
-            place = "the machine" if scope.path is None else f"the cgroup /{scope.path}"
+            place = "the machine" if path is None else f"the cgroup /{path}"
             if verdict.shortfall and self._reclaim(verdict, inside, place, capacity):
                 headroom.settled()
                 self._reclaimed_at = now
@@ -58,14 +80,6 @@ class Reclaimer:
                 pinned += real.pinned - held.pinned
                 working_set += real.working_set - held.working_set
         return uses, Use(pinned, working_set)
-
-    def _scopes(self) -> list[tuple[Machine | MemoryCgroup, Headroom]]:
-        if (paths := [cgroup.path for cgroup in self._limits.cgroups.values()]) != self._paths:
-            self._paths = paths
-            for parts in (path.split("/") for path in paths):
-                for parent in {"/".join(parts[:depth]) for depth in range(len(parts))} - self._parents.keys():
-                    self._parents[parent] = MemoryCgroup(self._limits.tree.layout, parent), Headroom()
-        return [self._machine, *self._parents.values()]
 
     def _reclaim(self, verdict: Verdict, uses: dict[str, Use], place: str, capacity: int) -> bool:
         """The lowest rank goes first. In it, one that named no amount, and then the largest, which takes the fewest."""
