@@ -133,6 +133,8 @@ def values_schema() -> Schema:
             replicas=COUNT,
             weight=COUNT | {"minimum": 1},
             filter=FLAG,
+            plugin=FLAG,
+            pluginImage=image,
             image=image,
             **ours,
         ),

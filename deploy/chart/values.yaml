@@ -117,13 +117,19 @@ tls:
     enabled: false
     issuerRef: {}  # {kind: ClusterIssuer, name: ...}, one that fills ca.crt. Empty: a CA of the chart's own
 
-# A second, stock kube-scheduler for pods with "schedulerName: elbowroom".
+# A second kube-scheduler for pods with "schedulerName: elbowroom".
 scheduler:
   enabled: false
   name: elbowroom
   replicas: 1
   weight: 5
-  filter: false  # also call the extender's filter
+  filter: false  # also refuse nodes that are over a ceiling
+  plugin: false  # true: the scheduler with our plugin built in. false: the stock one, which calls the extender
+  pluginImage:
+    repository: elbowroom-scheduler  # none is published: build plugin/Dockerfile and name your own
+    tag: ""                          # empty: the chart's appVersion
+    digest: ""
+    pullPolicy: IfNotPresent
   image:
     repository: registry.k8s.io/kube-scheduler
     tag: ""  # empty: the cluster's version, which "helm template" must be told with --kube-version
