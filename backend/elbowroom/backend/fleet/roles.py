@@ -11,7 +11,7 @@ from elbowroom.backend.fleet.cluster import ClusterPod
 
 _ONE_TEMPLATE = re.compile(r"[^/]*/(Deployment|ReplicaSet|StatefulSet|DaemonSet|Job|CronJob|ReplicationController)/")
 # Where operators say what a pod is for. No release changes these.
-_ROLE_LABELS = (
+ROLE_LABELS = (
     "ray.io/group",
     "ray.io/node-type",
     "spark-role",
@@ -30,7 +30,7 @@ def role_of(workload: str | None, labels: Mapping[str, str], containers: Iterabl
     """Empty under an owner that has one template."""
     if workload and _ONE_TEMPLATE.match(workload):
         return ""
-    stated = [labels[key] for key in _ROLE_LABELS if key in labels]
+    stated = [labels[key] for key in ROLE_LABELS if key in labels]
     role = "+".join(dict.fromkeys([*stated[:1], *sorted(containers)]))
     if len(role) > _LONGEST_ROLE:
         role = f"{role[: _LONGEST_ROLE - 9]}~{zlib.crc32(role.encode(errors='replace')):08x}"
