@@ -228,7 +228,7 @@ class ControlPlane:
         events = [event for event in events if user in (None, event["user"].get("username"))]
         return [event for event in events if not (writes_only and event["verb"] in ("get", "list", "watch"))]
 
-    def start_scheduler(self, config=None, kubeconfig=None):
+    def start_scheduler(self, config=None, kubeconfig=None, command=None):
         """A kube-scheduler, until the next wipe, with `.port` and `.url`. `config` is a KubeSchedulerConfiguration."""
         kubeconfig = str(kubeconfig or self.kubeconfig_for(self.tokens["system:kube-scheduler"]))
         base = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
@@ -237,7 +237,8 @@ class ControlPlane:
         port = free_port()
         path = self.folder / f"scheduler-{port}.yaml"
         path.write_text(yaml.safe_dump(config))
-        command = [tool("kube-scheduler"), f"--config={path}", *self._serving(port), "--authentication-skip-lookup"]
+        command = [*(command or [tool("kube-scheduler")]), f"--config={path}", *self._serving(port)]
+        command += ["--authentication-skip-lookup"]
         command += [f"--authentication-kubeconfig={kubeconfig}", f"--authorization-kubeconfig={kubeconfig}"]
         scheduler = self.spawn("kube-scheduler", command)
         scheduler.port, scheduler.url = port, f"https://127.0.0.1:{port}"
@@ -267,6 +268,9 @@ class ControlPlane:
                 f"/api/v1/namespaces/{where['namespace']}/pods/{where['name']}", {"metadata": {"finalizers": None}}
             )
         self.delete("/api/v1/nodes")
+        self.forget_audit()
+
+    def forget_audit(self):
         self._audit_start = self._audit_file.stat().st_size
 
     def _ensure(self, collection, name):
