@@ -1,5 +1,6 @@
-# Volcano's scheduler, with elbowroom as its extender plugin. If you have changed this ConfigMap, add the plugin to yours.
-# Checked against the wire format in Volcano's source, and not against a running Volcano.
+# Volcano's stock configuration, with elbowroom added as its extender plugin. If you have changed this ConfigMap, add
+# the plugin to yours. It needs Volcano 1.6 or later, and 1.10 for predicateVerb.
+# Past about 200 nodes, start Volcano's scheduler with --percentage-nodes-to-find=1: it sends us every candidate's pods.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -12,13 +13,16 @@ data:
       - plugins:
           - name: priority
           - name: gang
+            enablePreemptable: false
           - name: conformance
       - plugins:
           - name: overcommit
           - name: drf
+            enablePreemptable: false
           - name: predicates
           - name: proportion
           - name: nodeorder
+          - name: binpack
           - name: extender
             arguments:
               extender.urlPrefix: http://elbowroom.elbowroom.svc:9741/volcano

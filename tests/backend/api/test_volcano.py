@@ -1,8 +1,15 @@
+import asyncio
+import io
+import json
+
 import pytest
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
+from elbowroom.backend.api.volcano_bodies import with_names_only
 from tests.support.manifests import node_manifest, pod_manifest
-from tests.support.scoring import World, serving
+from tests.support.scoring import World, damaged, serving
 from tests.support.tools import ROOT
 
 RESOURCE = {"MilliCPU": 1000, "Memory": 0, "ScalarResources": None, "MaxTaskNum": 0}
@@ -15,6 +22,11 @@ def task(uid):
 
 def node(name):
     return {"Name": name, "Node": node_manifest(name), "Idle": RESOURCE, "Tasks": {"default/old": task("old")}}
+
+
+def as_go_writes(nodes):
+    """A request that is large, as one with some dozens of pods is."""
+    return json.dumps({"task": task("t") | {"Padding": " " * 2**18}, "nodes": nodes}, separators=(",", ":")).encode()
 
 
 @pytest.fixture
@@ -54,3 +66,41 @@ async def test_the_shipped_configuration_reaches_these_routes_and_is_ignorable(s
     path = f"{arguments['extender.urlPrefix'].partition(':9741')[2]}/{arguments['extender.prioritizeVerb']}"
     assert (await served.ask(path, {"task": task("t"), "nodes": [node("warm")]}))["nodeScore"] == {"warm": 500}
     assert arguments["extender.ignorable"] is True
+
+
+def test_the_shipped_configuration_keeps_what_volcanos_own_has():
+    shipped = yaml.safe_load((ROOT / "deploy/scheduler/volcano.yaml").read_text())
+    tiers = yaml.safe_load(shipped["data"]["volcano-scheduler.conf"])["tiers"]
+    plugins = {plugin["name"]: plugin for tier in tiers for plugin in tier["plugins"]}
+    assert "binpack" in plugins
+    assert plugins["gang"]["enablePreemptable"] is plugins["drf"]["enablePreemptable"] is False
+
+
+async def test_a_request_of_420_nodes_with_their_pods_is_read_in_turns_with_other_work(served):
+    pods = {f"default/p{index}": task(f"p{index}") | {"Padding": "x" * 3000} for index in range(30)}
+    names = ["cool", *(f"n{index}" for index in range(419))]
+    body = as_go_writes([node(name) | {"Tasks": pods} for name in names])
+    assert len(body) > 40 * 2**20
+    reading = asyncio.create_task(with_names_only(body))
+    await asyncio.sleep(0)
+    assert not reading.done()
+    assert len(await reading) < 2**19
+    async with served.http.post("/volcano/prioritize", data=io.BytesIO(body)) as response:
+        scores = (await response.json())["nodeScore"]
+    assert (list(scores), scores["cool"]) == (names, 500)
+
+
+LOOKALIKES = st.sampled_from(
+    [{"Name": "inner", "Node": {}}, [0, {"Name": "inner", "Node": {}}], '{"Name":"a","Node":{']
+)
+ODD_NODE = st.builds(lambda name, extra: node(name) | {"Others": extra}, st.text(max_size=4), st.none() | LOOKALIKES)
+
+
+@given(st.lists(st.just(node("a")) | ODD_NODE | damaged(node("b")), max_size=4))
+def test_cutting_a_request_down_never_changes_what_it_says(nodes):
+    body = as_go_writes(nodes)
+    short = asyncio.run(with_names_only(body))
+    if short != body:
+        assert json.loads(short) == json.loads(body) | {"nodes": [{"Name": each["Name"]} for each in nodes]}
+    else:
+        assert not nodes or any(each != node("a") for each in nodes)

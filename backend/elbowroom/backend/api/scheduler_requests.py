@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -38,6 +38,7 @@ def route(
     seconds: Histogram,
     read: Callable[[Fields], Q],
     answer: Callable[[Q, Stopwatch], tuple[Ranking, object]],
+    shorten: Callable[[bytes], Awaitable[bytes]] | None = None,
 ) -> web.RouteDef:
     """A POST route that `read`s a question, and answers 400 if that raises ValueError."""
     observe = seconds.labels(path.rpartition("/")[2]).observe
@@ -45,6 +46,8 @@ def route(
     async def handle(request: web.Request) -> web.Response:
         body = await request.read()
         stopwatch = Stopwatch(path)
+        if shorten is not None:
+            body = await shorten(body)
         try:
             question = read(fields(body))
         except (ValueError, RecursionError) as error:

@@ -13,6 +13,7 @@ from elbowroom.backend.api.scheduler_requests import (
     pod_from,
     route,
 )
+from elbowroom.backend.api.volcano_bodies import with_names_only
 from elbowroom.backend.fleet.cluster import ClusterPod
 from elbowroom.backend.scoring.advice import SchedulerPolicy
 from elbowroom.backend.scoring.pipeline import Pipeline
@@ -35,9 +36,10 @@ class Volcano:
         )
 
     def routes(self) -> list[web.AbstractRouteDef]:
+        pipeline, seconds = self._pipeline, self._seconds
         return [
-            route("/volcano/predicate", self._pipeline, self._seconds, self._read_one, self._predicate),
-            route("/volcano/prioritize", self._pipeline, self._seconds, self._read_many, self._prioritize),
+            route("/volcano/predicate", pipeline, seconds, self._read_one, self._predicate),
+            route("/volcano/prioritize", pipeline, seconds, self._read_many, self._prioritize, with_names_only),
         ]
 
     def _read_one(self, request: Fields) -> tuple[ClusterPod, str]:
