@@ -556,3 +556,247 @@ class ExplainScoreResponse(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__bandwidth_capacity) -> _WhichOneofReturnType__bandwidth_capacity | None: ...
 
 Global___ExplainScoreResponse: _TypeAlias = ExplainScoreResponse  # noqa: Y015
+
+@_typing.final
+class Reservation(_message.Message):
+    """A scheduler's choice of a node for a pod. The pod counts there for 10 s, or until it is seen bound."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
+    POD_FIELD_NUMBER: _builtins.int
+    FAVOURED_FIELD_NUMBER: _builtins.int
+    uid: _builtins.str
+    name: _builtins.str
+    node: _builtins.str
+    """Empty to take the pod's reservation back."""
+    pod: _builtins.str
+    """As in AdviseRequest."""
+    favoured: _builtins.bool
+    """Set in shadow mode: whether the node is among those that our scores favour."""
+    def __init__(
+        self,
+        *,
+        uid: _builtins.str = ...,
+        name: _builtins.str = ...,
+        node: _builtins.str = ...,
+        pod: _builtins.str = ...,
+        favoured: _builtins.bool | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_favoured", b"_favoured", "favoured", b"favoured"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_favoured", b"_favoured", "favoured", b"favoured", "name", b"name", "node", b"node", "pod", b"pod", "uid", b"uid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__favoured: _TypeAlias = _typing.Literal["favoured"]  # noqa: Y015
+    _WhichOneofArgType__favoured: _TypeAlias = _typing.Literal["_favoured", b"_favoured"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__favoured) -> _WhichOneofReturnType__favoured | None: ...
+
+Global___Reservation: _TypeAlias = Reservation  # noqa: Y015
+
+@_typing.final
+class AdviseRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROFILE_FIELD_NUMBER: _builtins.int
+    RESERVATIONS_FIELD_NUMBER: _builtins.int
+    POD_FIELD_NUMBER: _builtins.int
+    profile: _builtins.str
+    """Empty for the one that schedulers get."""
+    pod: _builtins.str
+    """JSON of a Pod to score every node for, or empty. It needs no name, and only the keys that PodKeys lists, so that
+    one text stands for a whole class of pods, such as a Deployment's replicas.
+    """
+    @_builtins.property
+    def reservations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reservation]: ...
+    def __init__(
+        self,
+        *,
+        profile: _builtins.str = ...,
+        reservations: _abc.Iterable[Global___Reservation] | None = ...,
+        pod: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pod", b"pod", "profile", b"profile", "reservations", b"reservations"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AdviseRequest: _TypeAlias = AdviseRequest  # noqa: Y015
+
+@_typing.final
+class PodKeys(_message.Message):
+    """The labels and annotations of a pod that bear on its scores."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEYS_FIELD_NUMBER: _builtins.int
+    PREFIXES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def prefixes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        keys: _abc.Iterable[_builtins.str] | None = ...,
+        prefixes: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["keys", b"keys", "prefixes", b"prefixes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PodKeys: _TypeAlias = PodKeys  # noqa: Y015
+
+@_typing.final
+class ClassScores(_message.Message):
+    """Every node's score for a class of pods. A column has an entry for each of the stream's nodes, in their order, and
+    all but over_ceiling are of little-endian 32-bit floats.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCORES_FIELD_NUMBER: _builtins.int
+    COSTS_FIELD_NUMBER: _builtins.int
+    SIZES_FIELD_NUMBER: _builtins.int
+    SLACK_FIELD_NUMBER: _builtins.int
+    OVER_CEILING_FIELD_NUMBER: _builtins.int
+    BORROWS_FIELD_NUMBER: _builtins.int
+    scores: _builtins.bytes
+    """As in NodeScore."""
+    costs: _builtins.bytes
+    """By how much a node's score falls when one such pod is placed on it."""
+    sizes: _builtins.bytes
+    """The largest share of a node's CPU, memory or memory bandwidth that one such pod takes."""
+    slack: _builtins.bytes
+    """While the sizes of the pods reserved on a node since this answer add up to no more than its slack, subtracting
+    their costs gives its score to within 2, and it crosses no ceiling. After that, ask again.
+    """
+    over_ceiling: _builtins.bytes
+    """A byte for each node: 1 if the pod would take it over a ceiling."""
+    @_builtins.property
+    def borrows(self) -> Global___OfferAmounts:
+        """What such a pod requests of a node's offer. Absent unless it borrows."""
+
+    def __init__(
+        self,
+        *,
+        scores: _builtins.bytes = ...,
+        costs: _builtins.bytes = ...,
+        sizes: _builtins.bytes = ...,
+        slack: _builtins.bytes = ...,
+        over_ceiling: _builtins.bytes = ...,
+        borrows: Global___OfferAmounts | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["borrows", b"borrows"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["borrows", b"borrows", "costs", b"costs", "over_ceiling", b"over_ceiling", "scores", b"scores", "sizes", b"sizes", "slack", b"slack"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClassScores: _TypeAlias = ClassScores  # noqa: Y015
+
+@_typing.final
+class OfferAmounts(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CPU_MILLICORES_FIELD_NUMBER: _builtins.int
+    MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    cpu_millicores: _builtins.int
+    memory_bytes: _builtins.int
+    def __init__(
+        self,
+        *,
+        cpu_millicores: _builtins.int = ...,
+        memory_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_millicores", b"cpu_millicores", "memory_bytes", b"memory_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OfferAmounts: _TypeAlias = OfferAmounts  # noqa: Y015
+
+@_typing.final
+class NodeOffer(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    AMOUNTS_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    @_builtins.property
+    def amounts(self) -> Global___OfferAmounts:
+        """The whole offer, of which borrowers may already hold some. Absent when only the Node itself can say."""
+
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        amounts: Global___OfferAmounts | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["amounts", b"amounts"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amounts", b"amounts", "node", b"node"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeOffer: _TypeAlias = NodeOffer  # noqa: Y015
+
+@_typing.final
+class AdviseResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POD_KEYS_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    CLASS_SCORES_FIELD_NUMBER: _builtins.int
+    POD_ERROR_FIELD_NUMBER: _builtins.int
+    OFFERS_FIELD_NUMBER: _builtins.int
+    CPU_RESOURCE_FIELD_NUMBER: _builtins.int
+    MEMORY_RESOURCE_FIELD_NUMBER: _builtins.int
+    SHADOW_FIELD_NUMBER: _builtins.int
+    pod_error: _builtins.str
+    cpu_resource: _builtins.str
+    """The extended resources by which pods request an offer."""
+    memory_resource: _builtins.str
+    shadow: _builtins.bool
+    @_builtins.property
+    def pod_keys(self) -> Global___PodKeys:
+        """In the first response only."""
+
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The nodes that columns refer to from now on, or none if they are as before. The first name is empty, and stands
+        for every node that is not listed. Other empty names are gaps.
+        """
+
+    @_builtins.property
+    def class_scores(self) -> Global___ClassScores:
+        """The answer for the request's pod, unless there is a pod_error, which says why the pod cannot be read."""
+
+    @_builtins.property
+    def offers(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeOffer]:
+        """The offers that have changed since the last response."""
+
+    def __init__(
+        self,
+        *,
+        pod_keys: Global___PodKeys | None = ...,
+        nodes: _abc.Iterable[_builtins.str] | None = ...,
+        class_scores: Global___ClassScores | None = ...,
+        pod_error: _builtins.str = ...,
+        offers: _abc.Iterable[Global___NodeOffer] | None = ...,
+        cpu_resource: _builtins.str = ...,
+        memory_resource: _builtins.str = ...,
+        shadow: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["class_scores", b"class_scores", "pod_keys", b"pod_keys"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_scores", b"class_scores", "cpu_resource", b"cpu_resource", "memory_resource", b"memory_resource", "nodes", b"nodes", "offers", b"offers", "pod_error", b"pod_error", "pod_keys", b"pod_keys", "shadow", b"shadow"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AdviseResponse: _TypeAlias = AdviseResponse  # noqa: Y015

@@ -56,6 +56,11 @@ class ScoringServiceStub(object):
                 request_serializer=elbowroom_dot_v1_dot_scoring__pb2.ExplainScoreRequest.SerializeToString,
                 response_deserializer=elbowroom_dot_v1_dot_scoring__pb2.ExplainScoreResponse.FromString,
                 _registered_method=True)
+        self.Advise = channel.stream_stream(
+                '/elbowroom.v1.ScoringService/Advise',
+                request_serializer=elbowroom_dot_v1_dot_scoring__pb2.AdviseRequest.SerializeToString,
+                response_deserializer=elbowroom_dot_v1_dot_scoring__pb2.AdviseResponse.FromString,
+                _registered_method=True)
 
 
 class ScoringServiceServicer(object):
@@ -89,6 +94,13 @@ class ScoringServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Advise(self, request_iterator, context):
+        """The scheduler plugin's stream. Each request gets one response, in order, which counts every reservation sent so far.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ScoringServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -111,6 +123,11 @@ def add_ScoringServiceServicer_to_server(servicer, server):
                     servicer.ExplainScore,
                     request_deserializer=elbowroom_dot_v1_dot_scoring__pb2.ExplainScoreRequest.FromString,
                     response_serializer=elbowroom_dot_v1_dot_scoring__pb2.ExplainScoreResponse.SerializeToString,
+            ),
+            'Advise': grpc.stream_stream_rpc_method_handler(
+                    servicer.Advise,
+                    request_deserializer=elbowroom_dot_v1_dot_scoring__pb2.AdviseRequest.FromString,
+                    response_serializer=elbowroom_dot_v1_dot_scoring__pb2.AdviseResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -223,6 +240,33 @@ class ScoringService(object):
             '/elbowroom.v1.ScoringService/ExplainScore',
             elbowroom_dot_v1_dot_scoring__pb2.ExplainScoreRequest.SerializeToString,
             elbowroom_dot_v1_dot_scoring__pb2.ExplainScoreResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Advise(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/elbowroom.v1.ScoringService/Advise',
+            elbowroom_dot_v1_dot_scoring__pb2.AdviseRequest.SerializeToString,
+            elbowroom_dot_v1_dot_scoring__pb2.AdviseResponse.FromString,
             options,
             channel_credentials,
             insecure,

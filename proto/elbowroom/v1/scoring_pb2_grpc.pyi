@@ -41,6 +41,8 @@ class ScoringServiceStub:
     WatchScores: _grpc.UnaryStreamMultiCallable[_scoring_pb2.WatchScoresRequest, _scoring_pb2.WatchScoresResponse]
     """The scores now, and again whenever they have changed."""
     ExplainScore: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.ExplainScoreRequest, _scoring_pb2.ExplainScoreResponse]
+    Advise: _grpc.StreamStreamMultiCallable[_scoring_pb2.AdviseRequest, _scoring_pb2.AdviseResponse]
+    """The scheduler plugin's stream. Each request gets one response, in order, which counts every reservation sent so far."""
 
 @_typing.type_check_only
 class ScoringServiceAsyncStub(ScoringServiceStub):
@@ -55,6 +57,8 @@ class ScoringServiceAsyncStub(ScoringServiceStub):
     WatchScores: _aio.UnaryStreamMultiCallable[_scoring_pb2.WatchScoresRequest, _scoring_pb2.WatchScoresResponse]  # type: ignore[assignment]
     """The scores now, and again whenever they have changed."""
     ExplainScore: _aio.UnaryUnaryMultiCallable[_scoring_pb2.ExplainScoreRequest, _scoring_pb2.ExplainScoreResponse]  # type: ignore[assignment]
+    Advise: _aio.StreamStreamMultiCallable[_scoring_pb2.AdviseRequest, _scoring_pb2.AdviseResponse]  # type: ignore[assignment]
+    """The scheduler plugin's stream. Each request gets one response, in order, which counts every reservation sent so far."""
 
 class ScoringServiceServicer(metaclass=_abc_1.ABCMeta):
     """Every call is answered from memory, by the pipeline that answers schedulers. Wherever nodes are named, a system
@@ -90,5 +94,13 @@ class ScoringServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _scoring_pb2.ExplainScoreRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_scoring_pb2.ExplainScoreResponse, _abc.Awaitable[_scoring_pb2.ExplainScoreResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def Advise(
+        self,
+        request_iterator: _MaybeAsyncIterator[_scoring_pb2.AdviseRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_scoring_pb2.AdviseResponse], _abc.AsyncIterator[_scoring_pb2.AdviseResponse]]:
+        """The scheduler plugin's stream. Each request gets one response, in order, which counts every reservation sent so far."""
 
 def add_ScoringServiceServicer_to_server(servicer: ScoringServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -11,6 +11,8 @@ import grpc
 import msgspec
 import numpy as np
 
+from elbowroom.backend.api.offer_feed import OfferFeed
+from elbowroom.backend.api.plugin_stream import PluginStream
 from elbowroom.backend.api.scoring_messages import add_scores, demand_message, pod_from
 from elbowroom.backend.fleet.cluster import ClusterPod
 from elbowroom.backend.loops import Shared
@@ -32,6 +34,7 @@ class ScoringService(scoring_pb2_grpc.ScoringServiceServicer):
         self._pipeline, self._fleet = pipeline, pipeline.fleet
         self._watched = WeakValueDictionary[bytes, Shared[tuple[object, bytes]]]()  # by question, while it has streams
         self._watch_turn = asyncio.Lock()
+        self._offers = OfferFeed(self._fleet)
 
     def register(self, server: grpc.aio.Server) -> None:
         scoring_pb2_grpc.add_ScoringServiceServicer_to_server(self, server)
@@ -125,6 +128,19 @@ class ScoringService(scoring_pb2_grpc.ScoringServiceServicer):
             demand = demand_message(placed.demand, ranking, placed.workload)
             response.just_placed.add(pod=placed.pod, demand=demand, guessed=placed.guessed)
         return response
+
+    async def Advise(self, requests: AsyncIterator[scoring_pb2.AdviseRequest], context: _Context) -> Any:
+        stream = PluginStream(self._pipeline, self._offers)
+        following = asyncio.create_task(self._offers.follow())  # so a backend without a plugin does none of that work
+        try:
+            async for request in requests:
+                if following.done():
+                    following.result()  # the plugin must not go on with offers that no longer change
+                async with _refusing_bad_input(context):
+                    response = await stream.answer(request)
+                yield response
+        finally:
+            following.cancel()
 
     def _timed_rank(self, call: str, request: _Request, pod: ClusterPod | None) -> Ranking:
         stopwatch = Stopwatch(call)

@@ -1,7 +1,8 @@
 """Pods that were just placed, which count at their demand until samples include them.
 
-Bound pods come from the watch. Guesses come from our own answers to a scheduler, which never says whom it chose:
-they fill the gap until the watch shows the binding, and are all there is without a watch.
+Bound pods come from the watch. Guesses are the plugin's reservations, and our own best nodes in answers to an
+extender, which never learns what was chosen. They fill the gap until the watch shows the binding, and are all there is
+without a watch.
 """
 
 import math

@@ -1,5 +1,6 @@
 """What filters and scorers are given: some nodes' columns, the fleet's medians, and the pod."""
 
+import copy
 import math
 from collections.abc import Mapping
 from typing import Literal
@@ -8,7 +9,7 @@ import numpy as np
 
 from elbowroom.backend.fleet.cluster import Resources
 from elbowroom.backend.fleet.demand import Demand
-from elbowroom.backend.fleet.placements import Load
+from elbowroom.backend.fleet.placements import NO_LOAD, Load
 from elbowroom.backend.scoring.requests import Booked
 from elbowroom.backend.scoring.signals import Column, Mask, Rows, some
 from elbowroom.backend.scoring.table import Table
@@ -39,12 +40,19 @@ class Inputs:
         if question.guesses:
             placed += table.guessed.take(rows, axis=0)
         self.placed: Load[Column] = Load(*placed.T)
+        self._supposed = NO_LOAD
+
+    def with_one_more(self, pod: Load[float]) -> "Inputs":
+        """As they would be if a pod had just been placed on every node."""
+        more = copy.copy(self)
+        more.placed, more._supposed = Load(*map(np.add, self.placed, pod)), pod
+        return more
 
     def booked(self) -> Booked[Column]:
         return Booked(*self._table.booked.take(self.rows, axis=0).T)
 
     def guessed(self) -> Load[Column]:
-        return Load(*(self._table.guessed.take(self.rows, axis=0) * self.question.guesses).T)
+        return Load(*(self._table.guessed.take(self.rows, axis=0) * self.question.guesses + self._supposed).T)
 
     def extended(self, resource: str) -> tuple[Column, Column]:
         """What is requested and allocatable of a resource that has no column."""

@@ -56,7 +56,7 @@ class Pipeline:
         Without `fit` only the ceilings apply, for a caller that has checked requests itself.
         """
         now, table, stopwatch = self.fleet.clock(), self._table, stopwatch or Stopwatch("")
-        profile_name, chosen = self._profile(profile)
+        profile_name, chosen = self.profile(profile)
         names = sorted(table.rows) if names is None else names
         demand, requests = (_NO_POD, None) if pod is None else (self.fleet.workloads.demand(pod), pod.requests)
         question = Question(self.fleet.medians, demand, requests, chosen.resource_weights, guesses)
@@ -65,12 +65,12 @@ class Pipeline:
         stopwatch.lap("look up")
         verdicts = self._filter(inputs, profile_name, chosen, fit and chosen.requests_fit)
         stopwatch.lap("filter")
-        scores, parts = _score(inputs, chosen)
+        scores, parts = weighted_scores(inputs, chosen)
         if some(others := ~fresh):
             verdicts[others] &= 0xFF ^ filters.OVERLOADED  # an old reading refuses nothing
             peers = scores[fresh]
             if len(peers) < _ENOUGH_PEERS:
-                peers, _ = _score(Inputs(table, np.flatnonzero(table.fresh(now)), question), chosen)
+                peers, _ = weighted_scores(Inputs(table, np.flatnonzero(table.fresh(now)), question), chosen)
             scores[others] = median(peers) if len(peers) else NEUTRAL
         stopwatch.lap("score")
         return Ranking(names, scores, fresh, verdicts, parts, profile_name, chosen, inputs, now)
@@ -94,7 +94,8 @@ class Pipeline:
         system = None if name_or_uuid in self._table.rows else self.fleet.find(name_or_uuid)
         return system.name if system is not None and self.fleet.nodes.get(system.name) is system else name_or_uuid
 
-    def _profile(self, name: str | None) -> tuple[str, Profile]:
+    def profile(self, name: str | None) -> tuple[str, Profile]:
+        """The profile of this name, or else the schedulers'. Raises ElbowroomError if there is none."""
         settings = self.settings()
         if settings is not self._settings:
             self._settings, self._profiles = settings, settings.all_profiles()
@@ -133,7 +134,8 @@ class Pipeline:
         return notes
 
 
-def _score(inputs: Inputs, profile: Profile) -> tuple[Column, dict[str, Column]]:
+def weighted_scores(inputs: Inputs, profile: Profile) -> tuple[Column, dict[str, Column]]:
+    """The nodes' scores as if all were fresh, and each scorer's part in them."""
     parts: dict[str, Column] = {}
     total, weights = np.zeros(len(inputs.rows)), 0.0
     for name, weight in profile.weights.items():

@@ -18,5 +18,8 @@ class Shadow:
 
     def bound(self, pod: ClusterPod, row: int) -> None:
         if (ours := self._ours.pop(pod.uid, None)) is not None:
-            self.same += row in ours
-            self.different += row not in ours
+            self.count(row in ours)
+
+    def count(self, same: bool) -> None:
+        self.same += same
+        self.different += not same
