@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PYTEST := $(BIN)/pytest --ignore=tests/plugin
 
-.PHONY: run demo test test-node lint bench proto manifests tools
+.PHONY: run demo test test-node test-plugin lint bench plugin check-plugin proto manifests tools
 
 run: .venv/.runtime  ## a backend and this machine's agent, on loopback
 	$(BIN)/elbowroom up --state-dir .state
@@ -10,16 +11,26 @@ run: .venv/.runtime  ## a backend and this machine's agent, on loopback
 demo: .venv/.runtime  ## a dozen simulated nodes and the dashboard
 	$(BIN)/elbowroom demo
 
-test: tools  ## everything that needs no kubelet, or some of it: make test ARGS="-k spool"
+test: tools  ## everything that needs no kubelet and no Go, or some of it: make test ARGS="-k spool"
 ifdef ARGS
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 else
-	$(BIN)/pytest -m alone
-	$(BIN)/pytest -m 'not alone' --numprocesses 2 --dist loadfile
+	$(PYTEST) -m alone
+	$(PYTEST) -m 'not alone' --numprocesses 2 --dist loadfile
 endif
 
 test-node: tools  ## the image and the chart on a real kubelet, in a sandbox, and the agent in emulated machines; needs root
 	$(BIN)/pytest tests/node $(ARGS)
+
+plugin:  ## plugin/bin/kube-scheduler, the stock scheduler with our plugin; needs Go
+	$(MAKE) -C plugin build
+
+check-plugin: plugin .venv/.dev  ## the Go code's linters and unit tests
+	$(MAKE) -C plugin lint test
+	PATH="$(CURDIR)/$(BIN):$$PATH" proto/generate --go --check
+
+test-plugin: check-plugin tools  ## those, and then the plugin against a real API server and backend
+	$(BIN)/pytest tests/plugin --numprocesses 2 --dist loadfile $(ARGS)
 
 bench: tools  ## every benchmark, or some: make bench ONLY="extender scale"
 	$(BIN)/python -m tests.bench $(ONLY)
@@ -32,8 +43,9 @@ lint: .venv/.dev
 	$(BIN)/buf lint proto
 	PATH="$(CURDIR)/$(BIN):$$PATH" proto/generate --check
 
-proto: .venv/.dev  ## the committed stubs, from the .proto files
+proto: .venv/.dev  ## the committed stubs, from the .proto files; the plugin's need Go
 	PATH="$(CURDIR)/$(BIN):$$PATH" proto/generate
+	PATH="$(CURDIR)/$(BIN):$$PATH" proto/generate --go
 
 manifests: tools  ## the plain manifests, from the chart
 	PATH="$$($(BIN)/python -m tests.support.tools helm):$$PATH" deploy/render

@@ -1,77 +1,105 @@
-"""A real kube-scheduler's pods a second on 500 nodes: with no extender, with one that does nothing, and with ours.
+"""Pods a second of the scheduler that `make plugin` builds: with the plugin off, with it on, and with the extender.
 
-Each round starts a scheduler on a backlog of pods, with its client's rate limit lifted, and times its bindings by
-the API server's own clock. The three take turns. Only in our rounds does the backend run, watching the cluster.
+Each run starts a scheduler on a backlog of pods, with its client's rate limit lifted, and times its bindings by the
+API server's own clock. The three take turns. A backend, which watches the cluster, runs only when it is used. Each
+node has one sample. `python -m tests.bench.scheduler_throughput NODES...` chooses other sizes of cluster.
 """
 
 import datetime
 import random
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.bench.extender import report_fleet
-from tests.bench.idle_extenders import start_idle_extender
+from tests.plugin.scheduler import Scheduler, profile
 from tests.support.backend import Backend
 from tests.support.kubernetes import ControlPlane
 from tests.support.processes import Processes, wait_for
 from tests.support.scoring import scheduler_config
+from tests.support.tools import ROOT
 
-NODES, PODS, ROUNDS, TARGET = 500, 600, 6, 0.9
+NODES, PODS, ROUNDS, TARGET = (500, 2000), 1000, 3, 0.9
+BACKLOGS = {"replicas of 20 workloads": 20, "every pod differs": PODS}
+ARMS = ("off", "plugin", "extender")
 _ONE_UNBOUND = "/api/v1/pods?fieldSelector=spec.nodeName%3D&limit=1"
 _CALLS = 'elbowroom_extender_request_duration_seconds_count{verb="prioritize"}'
 
 
-def _pods_per_second(kube, pool, config):
-    list(pool.map(lambda index: kube.add_pod(f"p{index}", requests={"cpu": "100m", "memory": "128Mi"}), range(PODS)))
-    before = len(kube.audit("backend", writes_only=True))
-    scheduler = kube.start_scheduler(config, kube.backend_kubeconfig)  # a user whose calls are audited
-    # Seldom, since looking takes CPU from what is being measured.
-    wait_for(lambda: time.sleep(1) or not kube.get(_ONE_UNBOUND)["items"], "the pods to be bound", timeout=300)
-    scheduler.kill()
-    events = kube.audit("backend", writes_only=True)[before:]
-    bindings = [event for event in events if event["objectRef"].get("subresource") == "binding"]
-    times = sorted(datetime.datetime.fromisoformat(event["stageTimestamp"]) for event in bindings)
-    kube.delete("/api/v1/namespaces/default/pods")
-    return (len(times) - 1) / (times[-1] - times[0]).total_seconds()
+def _add_pod(kube, index, workloads):
+    """Workloads are interleaved, and ask for 0.1 to 1.1 CPUs and 128 MiB to 1.1 GiB."""
+    size = index % workloads * 1000 // workloads
+    requests = {"cpu": f"{100 + size}m", "memory": f"{128 + size}Mi"}
+    kube.add_pod(f"p{index:04}", requests=requests, owner=("Job", f"job-{index % workloads}"))
 
 
-def _with_elbowroom(kube, pool, spawn, names):
+def _start_backend(kube, spawn, names):
     backend = Backend(spawn, "--kubeconfig", kube.kubeconfig, settings={"stale_after": 3600}).start()
     report_fleet(backend, names, random.Random(0))
-    rate = _pods_per_second(kube, pool, scheduler_config(backend.url))
-    assert backend.metric(_CALLS) >= PODS
-    backend.process.kill()
-    return rate
+    wait_for(lambda: backend.metric("elbowroom_cluster_synced"), "the watch")
+    return backend
+
+
+def _run(kube, spawn, names, arm):
+    """Pods a second, and the shares of the pods that the plugin scored from memory and not at all."""
+    backend = None if arm == "off" else _start_backend(kube, spawn, names)
+    profiles = [profile(backend.address)] if arm == "plugin" else []
+    config = {"extenders": scheduler_config(backend.url)["extenders"]} if arm == "extender" else {}
+    kube.forget_audit()
+    scheduler = Scheduler(kube, *profiles, kubeconfig=kube.backend_kubeconfig, verbose=False, **config)  # it is audited
+    # Seldom, since looking takes CPU from what is being measured.
+    wait_for(lambda: time.sleep(1) or not kube.get(_ONE_UNBOUND)["items"], "the pods to be bound", timeout=300)
+    shares = [scheduler.metric("attempts_total", scores=kind) / PODS if profiles else 0 for kind in ("memory", "none")]
+    assert arm != "extender" or backend.metric(_CALLS) >= PODS
+    scheduler.process.kill()
+    if backend:
+        backend.process.kill()
+        backend.close()
+    bindings = (event for event in kube.audit("backend", True) if event["objectRef"].get("subresource") == "binding")
+    times = sorted(datetime.datetime.fromisoformat(event["stageTimestamp"]) for event in bindings)
+    kube.delete("/api/v1/namespaces/default/pods")
+    return (len(times) - 1) / (times[-1] - times[0]).total_seconds(), *shares
+
+
+def _compare(kube, spawn, pool, names, backlog):
+    """Prints a row of the table, and returns the targets that it misses."""
+    runs = {arm: [] for arm in ARMS}
+    for turn in range(ROUNDS):
+        for arm in ARMS[turn % 3 :] + ARMS[: turn % 3]:
+            list(pool.map(lambda index: _add_pod(kube, index, BACKLOGS[backlog]), range(PODS)))
+            runs[arm].append(_run(kube, spawn, names, arm))
+    rates = {arm: [run[0] for run in each] for arm, each in runs.items()}
+    off, plugin, extender = (statistics.median(rates[arm]) for arm in ARMS)
+    _, from_memory, unscored = map(statistics.mean, zip(*runs["plugin"], strict=True))
+    cells = [f"{statistics.median(each):.0f} ({min(each):.0f}-{max(each):.0f})" for each in rates.values()]
+    cells += [f"{plugin / off:.2f}", f"{extender / off:.2f}", f"{from_memory:.1%}", f"{unscored:.1%}"]
+    print(f"| {len(names)} | {backlog} | {' | '.join(cells)} |", flush=True)
+    least = extender if BACKLOGS[backlog] == PODS else TARGET * off
+    # Failing open is fast too, and must not pass for success.
+    return [f"{backlog} on {len(names)} nodes"] if plugin < least or unscored > 0.01 else []
 
 
 def main():
-    names = [f"node-{index:03}" for index in range(NODES)]
+    subprocess.run(["make", "--silent", "plugin"], cwd=ROOT, check=True)
+    print("| nodes | backlog | off | plugin | extender | plugin / off | extender / off | from memory | unscored |")
+    print("|---" * 9 + "|")
+    missed, names = [], []
     with (
         tempfile.TemporaryDirectory() as folder,
         Processes(folder) as spawn,
         ControlPlane(f"{folder}/kubernetes") as kube,
         ThreadPoolExecutor(4) as pool,
     ):
-        list(pool.map(lambda name: kube.add_node(name, cpu=64), names))
-        idle = scheduler_config(start_idle_extender(spawn))
-        arms = {
-            "none": lambda: _pods_per_second(kube, pool, None),
-            "does nothing": lambda: _pods_per_second(kube, pool, idle),
-            "elbowroom": lambda: _with_elbowroom(kube, pool, spawn, names),
-        }
-        rates = {label: [] for label in arms}
-        for _ in range(ROUNDS):
-            for label, run in arms.items():
-                rates[label].append(run())
-    baseline = statistics.median(rates["does nothing"])
-    print("| extender | pods a second, median | range | over doing nothing |\n|---|---|---|---|")
-    for label, each in rates.items():
-        middle = statistics.median(each)
-        print(f"| {label} | {middle:.0f} | {min(each):.0f}-{max(each):.0f} | {middle / baseline:.2f}x |")
-    sys.exit(f"missed: under {TARGET}x" if statistics.median(rates["elbowroom"]) < TARGET * baseline else 0)
+        for size in sorted(map(int, sys.argv[1:])) or NODES:
+            more = [f"node-{index:04}" for index in range(len(names), size)]
+            list(pool.map(lambda name: kube.add_node(name, cpu=64), more))
+            names += more
+            for backlog in BACKLOGS:
+                missed += _compare(kube, spawn, pool, names, backlog)
+    sys.exit(f"missed: {'; '.join(missed)}" if missed else 0)
 
 
 if __name__ == "__main__":
