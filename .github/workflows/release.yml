@@ -1,4 +1,4 @@
-# On a tag such as v0.2.0, publishes the image and the chart to the repository owner's GitHub packages, and the wheel
+# On a tag such as v0.2.0, publishes the images and the chart to the repository owner's GitHub packages, and the wheel
 # in a GitHub release.
 name: release
 
@@ -52,7 +52,8 @@ jobs:
       contents: read
       packages: write
     env:
-      IMAGE: ${{ needs.wheel.outputs.prefix }}/elbowroom:${{ needs.wheel.outputs.version }}-${{ matrix.architecture }}
+      PREFIX: ${{ needs.wheel.outputs.prefix }}
+      TAG: ${{ needs.wheel.outputs.version }}-${{ matrix.architecture }}
     steps:
       - uses: actions/checkout@v5
       - uses: docker/login-action@v3
@@ -60,11 +61,13 @@ jobs:
           registry: ghcr.io
           username: ${{ github.actor }}
           password: ${{ github.token }}
-      - name: Build the image, and push it
+      - name: Build the images, and push them
         run: |
-          docker build --file deploy/Dockerfile --tag "$IMAGE" \
-            --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" .
-          docker push "$IMAGE"
+          label=org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY
+          docker build --file deploy/Dockerfile --tag "$PREFIX/elbowroom:$TAG" --label "$label" .
+          docker build --tag "$PREFIX/elbowroom-scheduler:$TAG" --label "$label" plugin
+          docker push "$PREFIX/elbowroom:$TAG"
+          docker push "$PREFIX/elbowroom-scheduler:$TAG"
 
   publish:
     needs: [wheel, image]
@@ -90,13 +93,17 @@ jobs:
           password: ${{ github.token }}
       - name: Give both architectures one tag
         run: |
-          image=$PREFIX/elbowroom:$VERSION
-          docker buildx imagetools create --tag "$image" "$image-amd64" "$image-arm64"
-      - name: Package the chart, with that image as its default
+          for image in "$PREFIX/elbowroom:$VERSION" "$PREFIX/elbowroom-scheduler:$VERSION"; do
+            docker buildx imagetools create --tag "$image" "$image-amd64" "$image-arm64"
+          done
+      - name: Package the chart, with those images as its defaults
         run: |
           sed -i "s|^  repository: elbowroom .*|  repository: $PREFIX/elbowroom|" deploy/chart/values.yaml
+          sed -i "s|^    repository: elbowroom-scheduler .*|    repository: $PREFIX/elbowroom-scheduler|" deploy/chart/values.yaml
           helm package deploy/chart --destination dist
           helm template "dist/elbowroom-$VERSION.tgz" | grep -F "$PREFIX/elbowroom:$VERSION"
+          helm template "dist/elbowroom-$VERSION.tgz" --kube-version 1.36.3 --set scheduler.enabled=true,scheduler.plugin=true |
+            grep -F "$PREFIX/elbowroom-scheduler:$VERSION"
       - name: Publish the chart and the release
         run: |
           helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$GH_TOKEN"

@@ -11,3 +11,11 @@
 {{- /* A managed cluster's version has a suffix, as in v1.34.1-gke.100, that the stock image's tag has not. */}}
 {{- printf "v%d.%d.%d" $cluster.Major $cluster.Minor $cluster.Patch }}
 {{- end }}
+
+{{/* The tag of our own scheduler. On an older cluster it would wait for APIs that are not there, and bind nothing. */}}
+{{- define "elbowroom.pluginTag" -}}
+{{- if semverCompare "<1.34.0-0" .Capabilities.KubeVersion.Version }}
+  {{- fail (printf "scheduler.plugin needs Kubernetes 1.34 or later, and this is %s: leave it false to use the extender, or pass --kube-version if that is only Helm's default" .Capabilities.KubeVersion.Version) }}
+{{- end }}
+{{- .Chart.AppVersion }}
+{{- end }}

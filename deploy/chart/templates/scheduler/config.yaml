@@ -11,6 +11,18 @@ data:
       resourceName: {{ include "elbowroom.name" . }}-scheduler
     profiles:
       - schedulerName: {{ .Values.scheduler.name | quote }}
+    {{- if .Values.scheduler.plugin }}
+        plugins:
+          multiPoint:
+            enabled: [{name: Elbowroom, weight: {{ .Values.scheduler.weight }}}]
+        pluginConfig:
+          - name: Elbowroom
+            args:
+              backend: {{ include "elbowroom.host" . }}:9740
+              caFile: /etc/elbowroom/tls/ca.crt
+              tokenFile: /etc/elbowroom/read-token/token
+              filter: {{ .Values.scheduler.filter }}
+    {{- else }}
     extenders:
       - urlPrefix: {{ ternary "https" "http" .Values.tls.http }}://{{ include "elbowroom.host" . }}:9741/extender
         prioritizeVerb: prioritize
@@ -25,4 +37,5 @@ data:
         enableHTTPS: true
         tlsConfig: {caFile: /etc/elbowroom/tls/ca.crt}
         {{- end }}
+    {{- end }}
 {{- end }}

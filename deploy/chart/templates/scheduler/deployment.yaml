@@ -1,8 +1,13 @@
 {{- if .Values.scheduler.enabled }}
 {{- $name := include "elbowroom.name" . }}
 {{- $scheduler := list . "scheduler" .Values.scheduler }}
+{{- $plugin := .Values.scheduler.plugin }}
 {{- $image := .Values.scheduler.image }}
-{{- $version := or $image.tag $image.digest (include "elbowroom.schedulerTag" .) }}
+{{- if $plugin }}
+  {{- $defaults := dict "repository" "elbowroom-scheduler" "pullPolicy" "IfNotPresent" }}
+  {{- $image = merge (dict) (.Values.scheduler.pluginImage | default dict) $defaults }}
+{{- end }}
+{{- $version := or $image.tag $image.digest (include (ternary "elbowroom.schedulerTag" "elbowroom.pluginTag" (empty $plugin)) .) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "elbowroom.metadata" (list . "scheduler") | nindent 2 }}
@@ -20,7 +25,7 @@ spec:
       {{- include "elbowroom.nonRoot" $scheduler | nindent 6 }}
       containers:
         - name: scheduler
-          {{- include "elbowroom.image" (list .Values.scheduler.image $version) | nindent 10 }}
+          {{- include "elbowroom.image" (list $image $version) | nindent 10 }}
           command:
             - kube-scheduler
             - --config=/etc/elbowroom/scheduler/config.yaml
@@ -42,18 +47,26 @@ spec:
           {{- include "elbowroom.confined" . | nindent 10 }}
           volumeMounts:
             - {name: config, mountPath: /etc/elbowroom/scheduler, readOnly: true}
-            {{- if .Values.tls.http }}
+            {{- if or $plugin .Values.tls.http }}
             - {name: authority, mountPath: /etc/elbowroom/tls, readOnly: true}
+            {{- end }}
+            {{- if $plugin }}
+            - {name: read-token, mountPath: /etc/elbowroom/read-token, readOnly: true}
             {{- end }}
             {{- include "elbowroom.more" (list .Values.scheduler.extraVolumeMounts 12) }}
       volumes:
         - name: config
           configMap: {name: {{ $name }}-scheduler}
-        {{- if .Values.tls.http }}
+        {{- if or $plugin .Values.tls.http }}
         - name: authority
           secret:
             secretName: {{ include "elbowroom.secret" (list . "tls") | quote }}
             items: [{key: ca.crt, path: ca.crt}]
+        {{- end }}
+        {{- if $plugin }}
+        - name: read-token
+          secret:
+            secretName: {{ include "elbowroom.secret" (list . "readToken") | quote }}
         {{- end }}
         {{- include "elbowroom.more" (list .Values.scheduler.extraVolumes 8) }}
 {{- include "elbowroom.disruptionBudget" $scheduler }}
