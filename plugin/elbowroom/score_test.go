@@ -24,7 +24,7 @@ func TestPointsKeepTheOrderAndNeverStretchADifference(t *testing.T) {
 	for range 10_000 {
 		behind, more := 120*random.Float64(), random.ExpFloat64()
 		better, worse := pointsBehind(behind), pointsBehind(behind+more)
-		if worse < 1 || better > fwk.MaxNodeScore || worse > better || float64(better-worse) > 5*more+1 {
+		if worse < 1 || better > 100 || worse > better || float64(better-worse) > 5*more+1 {
 			t.Fatalf("%v behind gets %d, and %v more gets %d", behind, better, more, worse)
 		}
 	}

@@ -29,7 +29,7 @@ def add_lenders(kube, backend, **millicores):
 
 def set_offer(backend, name, millicores):
     def offers_it():
-        backend.report(name, delivery(duration=300, cpu_used=12.8 - millicores / 1000))
+        backend.report(name, delivery(duration=300, pods=[], cpu_used=12.8 - millicores / 1000))
         return abs(backend.json("recommend", name)[0]["cpu_millicores"] - millicores) < 50
 
     wait_for(offers_it, f"{name} to offer {millicores}m")
