@@ -22,18 +22,22 @@ from tests.support.processes import Processes, wait_for
 from tests.support.scoring import scheduler_config
 from tests.support.tools import ROOT
 
-NODES, PODS, ROUNDS, TARGET = (500, 2000), 1000, 3, 0.9
+NODES, PODS, ROUNDS, TARGET = (500, 2000), 1000, 5, 0.9
 BACKLOGS = {"replicas of 20 workloads": 20, "every pod differs": PODS}
 ARMS = ("off", "plugin", "extender")
 _ONE_UNBOUND = "/api/v1/pods?fieldSelector=spec.nodeName%3D&limit=1"
 _CALLS = 'elbowroom_extender_request_duration_seconds_count{verb="prioritize"}'
 
 
-def _add_pod(kube, index, workloads):
+def _add_backlog(kube, pool, workloads):
     """Workloads are interleaved, and ask for 0.1 to 1.1 CPUs and 128 MiB to 1.1 GiB."""
-    size = index % workloads * 1000 // workloads
-    requests = {"cpu": f"{100 + size}m", "memory": f"{128 + size}Mi"}
-    kube.add_pod(f"p{index:04}", requests=requests, owner=("Job", f"job-{index % workloads}"))
+
+    def add(index):
+        size = index % workloads * 1000 // workloads
+        requests = {"cpu": f"{100 + size}m", "memory": f"{128 + size}Mi"}
+        kube.add_pod(f"p{index:04}", requests=requests, owner=("Job", f"job-{index % workloads}"))
+
+    list(pool.map(add, range(PODS)))
 
 
 def _start_backend(kube, spawn, names):
@@ -69,7 +73,7 @@ def _compare(kube, spawn, pool, names, backlog):
     runs = {arm: [] for arm in ARMS}
     for turn in range(ROUNDS):
         for arm in ARMS[turn % 3 :] + ARMS[: turn % 3]:
-            list(pool.map(lambda index: _add_pod(kube, index, BACKLOGS[backlog]), range(PODS)))
+            _add_backlog(kube, pool, BACKLOGS[backlog])
             runs[arm].append(_run(kube, spawn, names, arm))
     rates = {arm: [run[0] for run in each] for arm, each in runs.items()}
     off, plugin, extender = (statistics.median(rates[arm]) for arm in ARMS)
@@ -97,6 +101,8 @@ def main():
             more = [f"node-{index:04}" for index in range(len(names), size)]
             list(pool.map(lambda name: kube.add_node(name, cpu=64), more))
             names += more
+            _add_backlog(kube, pool, 1)
+            _run(kube, spawn, names, "off")  # not counted: the first run after adding nodes is the slowest
             for backlog in BACKLOGS:
                 missed += _compare(kube, spawn, pool, names, backlog)
     sys.exit(f"missed: {'; '.join(missed)}" if missed else 0)

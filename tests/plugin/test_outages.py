@@ -1,6 +1,8 @@
 """Whatever is wrong with the backend, pods are bound by the other plugins, and one line and a metric say so."""
 
 import secrets
+import socket
+import time
 
 from elbowroom.v1.endpoint import Endpoint
 from tests.e2e.test_scheduler import LONG_FRESH, place, quiet_and_noisy
@@ -74,6 +76,39 @@ def test_a_hung_backend_is_not_waited_for_and_is_left_for_another_replica(kube, 
         place(kube, "unseen", 1, requests={"cpu": "7m"})
         assert_fails_open(kube, scheduler, "too slow")  # of the class that had scores, which have expired by now
         replicas.append(second)
+        assert_scores(kube, scheduler)
+
+
+class Distant(Forwarder):
+    """What the backend sends takes `delay` seconds to arrive."""
+
+    delay = 0.0
+
+    def get_request(self):
+        connection, address = super().get_request()
+        forwarder = self
+
+        class Delayed(socket.socket):
+            def sendall(self, data):
+                time.sleep(forwarder.delay)
+                super().sendall(data)
+
+        return Delayed(fileno=connection.detach()), address
+
+
+def test_a_backend_that_meets_each_deadline_but_is_slow_is_not_waited_for(kube, start_backend):
+    backend = start_backend(settings=LONG_FRESH)
+    quiet_and_noisy(kube, backend)
+    add_tenant(kube)
+    with Distant(lambda: port_of(backend)) as link:
+        scheduler = Scheduler.connected(kube, profile(f"127.0.0.1:{link.port}", timeout="3s"))
+        link.delay = 1.5
+        wait_for(scheduler.complaints, "the plugin to notice")
+        for index in range(5):
+            assert place(kube, f"unseen-{index}", 1, requests={"cpu": f"{index + 1}m"}) == {"noisy": 1}
+        assert (scheduler.metric("backend_up"), len(scheduler.complaints())) == (0, 1)
+        assert "too slow" in scheduler.complaints()[0]
+        link.delay = 0
         assert_scores(kube, scheduler)
 
 

@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	refreshAfter = time.Second      // the age at which a class in use is scored again
-	maxAge       = 3 * time.Second  // the age at which scores and offers expire
+	refreshAfter = 2 * time.Second  // the age at which a class in use is scored again; agents report every 5 s
+	maxAge       = 5 * time.Second  // the age at which scores and offers expire
 	inUseFor     = 30 * time.Second // how long after its last pod a class is kept fresh
 	maxClasses   = 256              // 17 bytes a node each
 	// The backend takes messages of 4 MiB.
