@@ -94,7 +94,7 @@ def main():
     with (
         tempfile.TemporaryDirectory() as folder,
         Processes(folder) as spawn,
-        ControlPlane(f"{folder}/kubernetes") as kube,
+        ControlPlane(f"{folder}/kubernetes", "--audit-log-maxsize=10000") as kube,  # MB; rotating would lose a run
         ThreadPoolExecutor(4) as pool,
     ):
         for size in sorted(map(int, sys.argv[1:])) or NODES:
