@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 import grpc
 import msgspec
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from elbowroom.backend.api.offer_feed import OfferFeed
 from elbowroom.backend.api.plugin_stream import PluginStream
@@ -139,6 +140,8 @@ class ScoringService(scoring_pb2_grpc.ScoringServiceServicer):
                 async with _refusing_bad_input(context):
                     response = await stream.answer(request)
                 yield response
+        except DecodeError:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the message is not an AdviseRequest")
         finally:
             following.cancel()
 
