@@ -1,4 +1,4 @@
-# Every target has the same flags, so that Kubernetes is compiled once. Debugging data would take a sixth longer.
+# Every target has the same flags, so that Kubernetes is compiled once. Leaving out debugging data speeds that up.
 export GOFLAGS := -trimpath -buildvcs=false -gcflags=all=-dwarf=false
 export CGO_ENABLED := 0
 
