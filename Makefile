@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# Tests start hundreds of processes, and each would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/pytest --ignore=tests/plugin
 
 .PHONY: run demo test test-node test-plugin lint bench plugin check-plugin proto manifests tools
@@ -20,7 +22,7 @@ else
 endif
 
 test-node: tools  ## the image and the chart on a real kubelet, in a sandbox, and the agent in emulated machines; needs root
-	$(BIN)/pytest tests/node $(ARGS)
+	$(BIN)/pytest tests/node --numprocesses 2 --dist loadgroup $(ARGS)
 
 plugin:  ## plugin/bin/kube-scheduler, the stock scheduler with our plugin; needs Go
 	$(MAKE) -C plugin build
@@ -51,6 +53,7 @@ manifests: tools  ## the plain manifests, from the chart
 	PATH="$$($(BIN)/python -m tests.support.tools helm):$$PATH" deploy/render
 
 tools: .venv/.dev
+	$(BIN)/python -m compileall -q agent backend proto  # the emulated machines cannot write it themselves
 	$(BIN)/python -m tests.support.tools
 
 $(BIN)/pip:

@@ -3,7 +3,6 @@ package elbowroom
 import (
 	"encoding/json"
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -43,8 +42,7 @@ func onlyKeys(all map[string]string, keys *pb.PodKeys) map[string]string {
 	}
 	kept := map[string]string{}
 	for key, value := range all {
-		starts := func(prefix string) bool { return strings.HasPrefix(key, prefix) }
-		if slices.Contains(keys.GetKeys(), key) || slices.ContainsFunc(keys.GetPrefixes(), starts) {
+		if slices.Contains(keys.GetKeys(), key) {
 			kept[key] = value
 		}
 	}

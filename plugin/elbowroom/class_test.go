@@ -11,7 +11,7 @@ import (
 )
 
 func TestWhatMakesAnotherClass(t *testing.T) {
-	keys := &pb.PodKeys{Keys: []string{"spark-role"}, Prefixes: []string{"elbowroom.io/"}}
+	keys := &pb.PodKeys{Keys: []string{"spark-role", "elbowroom.io/memory-bandwidth"}}
 	oneCPU, always := v1.ResourceList{v1.ResourceCPU: resource.MustParse("1")}, v1.ContainerRestartPolicyAlways
 	base := &v1.Pod{
 		ObjectMeta: metav1.ObjectMeta{OwnerReferences: []metav1.OwnerReference{{Kind: "StatefulSet", Name: "db"}}},
@@ -25,7 +25,7 @@ func TestWhatMakesAnotherClass(t *testing.T) {
 		"other label":     {func(p *v1.Pod) { p.Labels = map[string]string{"apps.kubernetes.io/pod-index": "1"} }, false},
 		"token's volume":  {func(p *v1.Pod) { p.Spec.Containers[0].VolumeMounts = []v1.VolumeMount{{Name: "x"}} }, false},
 		"listed label":    {func(p *v1.Pod) { p.Labels = map[string]string{"spark-role": "driver"} }, true},
-		"our annotation":  {func(p *v1.Pod) { p.Annotations = map[string]string{"elbowroom.io/anything": "1"} }, true},
+		"our annotation":  {func(p *v1.Pod) { p.Annotations = map[string]string{"elbowroom.io/memory-bandwidth": "1"} }, true},
 		"namespace":       {func(p *v1.Pod) { p.Namespace = "other" }, true},
 		"owner":           {func(p *v1.Pod) { p.OwnerReferences[0].Name = "other" }, true},
 		"requests":        {func(p *v1.Pod) { p.Spec.Containers[0].Resources.Requests = oneCPU }, true},

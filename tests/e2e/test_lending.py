@@ -62,7 +62,8 @@ def test_a_borrower_waits_for_an_offer_binds_and_is_evicted_under_pressure_withi
         kube.delete("/api/v1/namespaces/default/pods/free")
         wait_for(lambda: not taints(kube) and advertised(kube)[MEMORY] > 8 * GIB, "recovery")
     assert evicted(kube) == set()
-    rows = sql(backend.database, "SELECT target, outcome FROM actions WHERE action = 'evict' ORDER BY id")
+    query = "SELECT target, outcome FROM actions WHERE action = 'evict' ORDER BY id"
+    rows = wait_for(lambda: len(found := sql(backend.database, query)) > 1 and found, "the records")
     assert [tuple(row) for row in rows] == [("default/guarded", "refused"), ("default/free", "done")]
     assert backend.metric('elbowroom_actions_total{action="evict",outcome="done"}') == 1
 

@@ -62,7 +62,10 @@ def test_an_agents_pods_reach_a_backend_of_either_release(agent_is, backend_is, 
 
 
 def test_replicas_of_both_releases_share_a_database_and_see_each_others_pods(spawn, released, mysql_url):
-    old, new = (Backend(starter, database=mysql_url).start() for starter in (released, spawn))
+    """As in a rolling upgrade: the old one is at work when the new one migrates."""
+    old = Backend(released, database=mysql_url).start()
+    old.report("a", delivery())
+    new = Backend(spawn, database=mysql_url).start()
     packed = delivery(pods=[{"uid": "p", "cpu_used": 1}])
     pod_columns.pack(packed.sample.pods)
     old.report("a", delivery(pods=[{"uid": "q", "cpu_used": 2}]))

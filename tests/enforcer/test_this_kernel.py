@@ -12,8 +12,6 @@ from tests.support.hosts import Host
 from tests.support.lending import MEMORY
 from tests.support.processes import ELBOWROOM, environment
 
-pytestmark = pytest.mark.alone
-
 
 @pytest.fixture
 def backend(kube, start_backend):

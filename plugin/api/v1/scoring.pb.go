@@ -1175,7 +1175,6 @@ func (x *AdviseRequest) GetPod() string {
 type PodKeys struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Keys          []string               `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
-	Prefixes      []string               `protobuf:"bytes,2,rep,name=prefixes,proto3" json:"prefixes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1213,13 +1212,6 @@ func (*PodKeys) Descriptor() ([]byte, []int) {
 func (x *PodKeys) GetKeys() []string {
 	if x != nil {
 		return x.Keys
-	}
-	return nil
-}
-
-func (x *PodKeys) GetPrefixes() []string {
-	if x != nil {
-		return x.Prefixes
 	}
 	return nil
 }
@@ -1641,10 +1633,9 @@ const file_elbowroom_v1_scoring_proto_rawDesc = "" +
 	"\rAdviseRequest\x12\x18\n" +
 	"\aprofile\x18\x01 \x01(\tR\aprofile\x12=\n" +
 	"\freservations\x18\x02 \x03(\v2\x19.elbowroom.v1.ReservationR\freservations\x12\x10\n" +
-	"\x03pod\x18\x03 \x01(\tR\x03pod\"9\n" +
+	"\x03pod\x18\x03 \x01(\tR\x03pod\"\x1d\n" +
 	"\aPodKeys\x12\x12\n" +
-	"\x04keys\x18\x01 \x03(\tR\x04keys\x12\x1a\n" +
-	"\bprefixes\x18\x02 \x03(\tR\bprefixes\"\xc0\x01\n" +
+	"\x04keys\x18\x01 \x03(\tR\x04keys\"\xc0\x01\n" +
 	"\vClassScores\x12\x16\n" +
 	"\x06scores\x18\x01 \x01(\fR\x06scores\x12\x14\n" +
 	"\x05costs\x18\x02 \x01(\fR\x05costs\x12\x14\n" +

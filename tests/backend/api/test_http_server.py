@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import gzip
+import io
 import logging
 import resource
 import socket
@@ -70,6 +71,11 @@ async def test_pages_data_and_errors_carry_the_protective_headers(ports):
 async def test_a_body_over_the_limit_is_refused_before_it_is_sent(ports):
     head = f"POST /extender/filter HTTP/1.1\r\nHost: x\r\nContent-Length: {MAX_HTTP_BODY_BYTES + 1}\r\n\r\n"
     assert " 413 " in await send(ports, head.encode())
+
+
+async def test_volcano_is_told_a_remedy_that_it_has(ports):
+    response = await ports.http.post("/volcano/prioritize", data=io.BytesIO(bytes(MAX_HTTP_BODY_BYTES + 1)))
+    assert response.status == 413 and "--percentage-nodes-to-find" in await response.text()
 
 
 @pytest.mark.parametrize(("extra", "status"), [(0, 200), (1, 413)])

@@ -150,4 +150,6 @@ def test_the_plugin_is_told_every_label_and_annotation_that_is_read():
     asked.metadata.labels = asked.metadata.annotations = Watched(any="thing")
     cluster_pod(asked, {})
     static = {"kubernetes.io/config.hash", "kubernetes.io/config.mirror"}  # such pods never reach a scheduler
-    assert {key for key in read - static if not key.startswith(tuple(POD_KEYS.prefixes))} == set(POD_KEYS.keys)
+    once_bound = {names.ADMISSION_ANNOTATION, names.UNBOUNDED_ANNOTATION}
+    once_bound |= {names.KARPENTER_ANNOTATION, names.AUTOSCALER_ANNOTATION}
+    assert read - static - once_bound == set(POD_KEYS.keys)

@@ -140,7 +140,7 @@ async def test_each_table_keeps_its_own_time_until_nothing_of_a_departed_node_is
     await store.run(recommendations.insert, [recommendations.RecommendationRow(NOW, "a", system, "peak", 1, 1, "")])
     await store.run(actions.insert, [actions.ActionRow(NOW, "a", "taint", False, "done", None, "")])
     await store.run(policy_states.save, [(system, b"state")], NOW)
-    left = set(schema.metadata.tables) - {"workloads", "rollup_queue", "expired_samples"}
+    left = set(schema.metadata.tables) - {"workloads", "rollup_queue", "expired_samples", "lending"}
     for days, gone, added in [
         (0.99, set(), set()),
         (1.02, {"samples", "socket_samples", "nodes", "latest_samples", "latest_pods", "writers"}, {"expired_samples"}),

@@ -122,7 +122,10 @@ class _Gate:
                     return await handler(request)
         except web.HTTPRequestEntityTooLarge as error:
             release_frames(error)
-            message = f"the body is over {MAX_HTTP_BODY_BYTES >> 20} MiB; set nodeCacheCapable, so that names are sent"
+            remedy = "set nodeCacheCapable, so that names are sent"
+            if request.path.startswith("/volcano/"):
+                remedy = "start Volcano's scheduler with --percentage-nodes-to-find=1, so that fewer nodes are sent"
+            message = f"the body is over {MAX_HTTP_BODY_BYTES >> 20} MiB; {remedy}"
             return self._refuse(request, RefusedError("limit", message), 413)
         except web.HTTPException as error:
             release_frames(error)

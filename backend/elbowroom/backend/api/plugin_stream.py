@@ -16,10 +16,9 @@ from elbowroom.backend.scoring.stopwatch import Stopwatch
 from elbowroom.v1 import scoring_pb2
 from elbowroom.v1.limits import MAX_POD_BYTES
 
-# All that `cluster_pod` reads of the labels and annotations of a pod that has no node yet.
-POD_KEYS = scoring_pb2.PodKeys(
-    keys=[*ROLE_LABELS, "pod-template-hash", names.VOLCANO_QOS_ANNOTATION], prefixes=["elbowroom.io/"]
-)
+# The labels and annotations that bear on a score. The webhook's differ from pod to pod, and would split every class.
+_OUR_KEYS = names.EVICTABLE_LABEL, names.BANDWIDTH_ANNOTATION
+POD_KEYS = scoring_pb2.PodKeys(keys=[*ROLE_LABELS, "pod-template-hash", names.VOLCANO_QOS_ANNOTATION, *_OUR_KEYS])
 _OFFERS_AT_ONCE = 16  # about a millisecond of work, which in a small cluster is all that is outstanding
 _MOST_AMOUNT = 2**63 - 1
 

@@ -130,6 +130,7 @@ CASES = {
     "SettingsBroken": [("elbowroom_settings_last_reload_successful", ONE, ZERO)],
     "WatchLost": [("elbowroom_cluster_synced", ONE, ZERO)],
     "ActionsFailing": [('elbowroom_actions_total{outcome="failed"}', STEADY, RISING)],
+    "EnforcerFailing": [('elbowroom_enforcer_actions_total{outcome="failed"}', STEADY, RISING)],
     "CertificateExpiring": [("elbowroom_tls_certificate_expiry_timestamp_seconds", "9000000+0x90", "90000+0x90")],
     "NodesNotReporting": [
         ('elbowroom_node_fresh{node="a"}', ONE, ZERO),
@@ -138,6 +139,7 @@ CASES = {
     "IdentityConflict": [('elbowroom_node_identity_conflict{node="a"}', ZERO, ONE)],
     "AgentsDroppingSamples": [('elbowroom_node_dropped_samples_total{node="a"}', STEADY, RISING)],
     "NodeContended": [('elbowroom_node_contention_ratio{node="a"}', "0.2+0x90", "0.4+0x90")],
+    "BorrowersPending": [("elbowroom_pending_borrowers", ZERO, ONE)],
     "BorrowersOverWatermark": [
         ('elbowroom_node_over_watermark{node="a"}', ONE, ONE),
         ('elbowroom_node_memory_borrowed_bytes{node="a"}', ZERO, STEADY),
