@@ -5,7 +5,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint const
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/pytest --ignore=tests/plugin
 
-.PHONY: run demo test test-node test-plugin lint bench plugin check-plugin proto manifests tools
+.PHONY: run demo test test-slow test-node test-plugin lint bench plugin check-plugin proto manifests tools
 
 run: .venv/.runtime  ## a backend and this machine's agent, on loopback
 	$(BIN)/elbowroom up --state-dir .state
@@ -13,13 +13,16 @@ run: .venv/.runtime  ## a backend and this machine's agent, on loopback
 demo: .venv/.runtime  ## a dozen simulated nodes and the dashboard
 	$(BIN)/elbowroom demo
 
-test: tools  ## everything that needs no kubelet and no Go, or some of it: make test ARGS="-k spool"
+test: tools  ## the main suite, which needs no root and no Go, or some tests: make test ARGS="-k spool"
 ifdef ARGS
 	$(PYTEST) $(ARGS)
 else
 	$(PYTEST) -m alone
-	$(PYTEST) -m 'not alone' --numprocesses 2 --dist loadfile
+	$(PYTEST) -m 'not alone and not slow' --numprocesses 2 --dist loadfile
 endif
+
+test-slow: tools  ## outages, failovers and installs
+	$(PYTEST) -m slow --numprocesses 2 --dist loadfile $(ARGS)
 
 test-node: tools  ## the image and the chart on a real kubelet, in a sandbox, and the agent in emulated machines; needs root
 	$(BIN)/pytest tests/node --numprocesses 2 --dist loadgroup $(ARGS)

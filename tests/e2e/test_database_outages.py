@@ -2,6 +2,8 @@
 
 import urllib.request
 
+import pytest
+
 from elbowroom.backend.ingest.writer import MOST_ROWS
 from elbowroom.v1 import scoring_pb2, scoring_pb2_grpc, telemetry_pb2, telemetry_pb2_grpc
 from tests.support.backend import delivery, source
@@ -9,6 +11,8 @@ from tests.support.forwarder import Forwarder
 from tests.support.mysql import PASSWORD, sql
 from tests.support.processes import wait_for
 from tests.support.senders import Senders, stored
+
+pytestmark = pytest.mark.slow
 
 IMPATIENT = "?read_timeout=2"
 

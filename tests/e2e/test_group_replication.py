@@ -11,6 +11,8 @@ from tests.support.mysql import replication_group, sql
 from tests.support.processes import wait_for
 from tests.support.senders import Senders, stored
 
+pytestmark = pytest.mark.slow
+
 ROLE = "SELECT member_role FROM performance_schema.replication_group_members WHERE member_id = @@server_uuid"
 
 

@@ -14,6 +14,8 @@ from tests.support.processes import ELBOWROOM, wait_for
 from tests.support.senders import Senders, stored
 from tests.support.tools import ROOT
 
+pytestmark = pytest.mark.slow
+
 SEED = int(os.environ.get("FAULT_SEED", 1))
 
 

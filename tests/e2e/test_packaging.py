@@ -13,6 +13,8 @@ import pytest
 from tests.support.processes import environment, free_port, wait_for
 from tests.support.tools import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 def run(*command, **options):
     result = subprocess.run([*map(str, command)], env=environment(), capture_output=True, text=True, **options)

@@ -8,6 +8,8 @@ from tests.support.backend import Reporter, delivery, source
 from tests.support.mysql import sql
 from tests.support.processes import wait_for
 
+pytestmark = pytest.mark.slow
+
 UUID = "11111111-2222-4333-8444-555555555555"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/elbowroom"
 

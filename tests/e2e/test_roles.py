@@ -18,6 +18,8 @@ from tests.support.scoring import scheduler_config
 from tests.support.senders import Senders, stored
 from tests.support.tools import missing, tool
 
+pytestmark = pytest.mark.slow
+
 LINKS = "elbowroom_core_links"
 
 
