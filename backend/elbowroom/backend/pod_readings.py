@@ -93,7 +93,22 @@ class PodTable(Mapping[str, PodReading]):
 NO_PODS = PodTable.of(())
 
 
+class PodDescription(msgspec.Struct, frozen=True, gc=False):
+    uid: str
+    namespace: str | None = None
+    name: str | None = None
+    workload: str | None = None
+    borrower: bool | None = None
+    cpu_requested: Cpus = None
+    memory_requested: Bytes = None
+    release: str | None = None
+
+
+REQUESTS = signals_of(PodDescription)
+
+
 class PodReadings(msgspec.Struct, frozen=True, gc=False):
     duration: float
     table: PodTable = NO_PODS
     unknown_reason: str | None = None
+    descriptions: tuple[PodDescription, ...] = ()  # only a trace has them

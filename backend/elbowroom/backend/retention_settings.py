@@ -14,6 +14,7 @@ class RetentionSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True)
     rollups_days: float = 30.0
     decisions_days: float = 30.0  # recommendations and actions
     departed_hours: float = 24.0  # of silence, after which a system leaves the fleet; its history ages out as usual
+    incidents_days: float = 90.0
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:
@@ -29,6 +30,7 @@ class RetentionSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True)
             rollups=now - self.rollups_days * _DAY,
             decisions=now - self.decisions_days * _DAY,
             departed=now - self.departed_hours * _HOUR,
+            incidents=now - self.incidents_days * _DAY,
         )
 
 
@@ -40,3 +42,4 @@ class Cutoffs(msgspec.Struct, frozen=True):
     rollups: float
     decisions: float
     departed: float
+    incidents: float = 0.0

@@ -22,6 +22,7 @@ from elbowroom.backend.api.extender import Extender
 from elbowroom.backend.api.fleet_service import FleetService
 from elbowroom.backend.api.grpc_server import Service, start_grpc
 from elbowroom.backend.api.http_server import start_http
+from elbowroom.backend.api.interference_service import InterferenceService
 from elbowroom.backend.api.metrics import Metrics
 from elbowroom.backend.api.oversubscription_service import OversubscriptionService
 from elbowroom.backend.api.scoring_service import ScoringService
@@ -36,6 +37,7 @@ from elbowroom.backend.ingest.registrar import Registrar
 from elbowroom.backend.ingest.writer import Writer
 from elbowroom.backend.kube.client import connect
 from elbowroom.backend.kube.controller.loop import Controller
+from elbowroom.backend.kube.controller.move_planner import MovePlanner
 from elbowroom.backend.kube.lease import Lease
 from elbowroom.backend.kube.watch import Watch
 from elbowroom.backend.leadership import Alone
@@ -51,6 +53,8 @@ from elbowroom.backend.security.options import Role, SecurityOptions
 from elbowroom.backend.settings import SettingsFile
 from elbowroom.backend.state import FleetState
 from elbowroom.backend.store.database import Database, StoreUnavailableError
+from elbowroom.backend.upkeep.incidents import IncidentLog
+from elbowroom.backend.upkeep.interference import InterferenceLearner
 from elbowroom.backend.upkeep.lending import LendingTable
 from elbowroom.backend.upkeep.offers import OfferCheckpointer
 from elbowroom.backend.upkeep.replica import Replica
@@ -216,19 +220,21 @@ def _add_core(
     replica = Replica(state, database, registrar, lambda: [*own_writers, *links.writers])
     offers = OfferCheckpointer(state, database, parts.leadership)
     profiles = WorkloadCheckpointer(state, database, parts.leadership)
-    process.starting += [replica.poll, offers.restore, profiles.restore, state.tick]
-    process.stopping.append(profiles.save)
+    incidents = IncidentLog(state, database, parts.leadership)
+    learner = InterferenceLearner(state, database, parts.leadership)
+    process.starting += [replica.poll, offers.restore, profiles.restore, learner.restore, state.tick]
+    process.stopping.append(lambda: asyncio.gather(incidents.save(), profiles.save(), learner.save()))
     process.jobs.add(replica.poll, every=0.4)
-    process.jobs.add(state.tick, offers.keep, every=1)
+    process.jobs.add(state.tick, offers.keep, incidents.save, learner.fit, learner.keep, every=1)
     process.jobs.add(profiles.keep, every=5)
     process.jobs.add(LendingTable(state, database, parts.leadership).keep, every=3)
     process.jobs.add(state.expire_profiles, every=60)
     if client:
         controller = Controller(client, pipeline, database, parts.leadership, registry)
-        process.jobs.add(Watch(client, state).run, controller.run)
+        process.jobs.add(Watch(client, state).run, controller.run, controller.keep_rebalancing)
         process.jobs.add(controller.flush, every=0.5)  # apart, so that a hung database delays no eviction
     readers = (ScoringService(pipeline), OversubscriptionService(state.offers), FleetService(state, database))
-    process.services += [*readers, links]
+    process.services += [*readers, InterferenceService(database, MovePlanner(pipeline, client)), links]
     for site in (Extender(pipeline, registry), Volcano(pipeline, registry), Watcher(state), Dashboard(parts)):
         process.routes += site.routes()
 

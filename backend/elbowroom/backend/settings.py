@@ -13,6 +13,7 @@ from elbowroom.backend import documents, names
 from elbowroom.backend.fleet.facts import NodeSettings
 from elbowroom.backend.fleet.fleet import STALE_AFTER_SECONDS
 from elbowroom.backend.fleet.workloads import WorkloadSettings
+from elbowroom.backend.interference.evidence import InterferenceSettings
 from elbowroom.backend.oversubscription.settings import ControllerSettings, OversubscriptionSettings
 from elbowroom.backend.retention_settings import RetentionSettings
 from elbowroom.backend.scoring.settings import ScoringSettings
@@ -33,6 +34,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     controller: ControllerSettings = msgspec.field(default_factory=ControllerSettings)
     retention: RetentionSettings = msgspec.field(default_factory=RetentionSettings)
     pool_label: str | None = None  # the label of a Node that names its pool
+    interference: InterferenceSettings = msgspec.field(default_factory=InterferenceSettings)
 
     @property
     def pool_labels(self) -> tuple[str, ...]:

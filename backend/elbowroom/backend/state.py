@@ -9,10 +9,14 @@ from elbowroom.backend.clock import Clock
 from elbowroom.backend.fleet.cluster import Cluster, ClusterNode, ClusterPod
 from elbowroom.backend.fleet.demand import Demand
 from elbowroom.backend.fleet.fleet import Fleet
+from elbowroom.backend.fleet.incidents import Incidents
 from elbowroom.backend.fleet.neighbours import Neighbours
 from elbowroom.backend.fleet.placements import Placements
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.fleet.workloads import Profile, Workloads
+from elbowroom.backend.interference.evidence import Sampled
+from elbowroom.backend.interference.figures import Figures
+from elbowroom.backend.interference.learned import Interference
 from elbowroom.backend.leadership import Leadership
 from elbowroom.backend.oversubscription.eviction import Departures, candidate
 from elbowroom.backend.oversubscription.lender import OfferEngine
@@ -35,15 +39,18 @@ class FleetState(Fleet):
         self.clock, self.settings = clock, Settings()
         self.workloads = Workloads(self)
         self.neighbours = Neighbours(self, self.workloads, clock)
+        self.incidents, self.interference = Incidents(self, self.neighbours), Interference(self)
         self.placements = Placements(self, self.workloads, clock)
         self.offers = OfferEngine(self, self.placements, self._lending_settings, leadership, clock)
         self.departures = Departures(cluster)
-        self.table = Table(self, self.placements, clock)
+        self.table = Table(self, self.placements, clock, self.interference)
         self.windows, self.shadow = Windows(), Shadow()
         self.medians = typical_of(self.table, clock())
 
     def apply_settings(self, settings: Settings) -> None:
         self.settings, self.workloads.settings = settings, settings.workloads
+        self.interference.evidence.settings = settings.interference
+        self.interference.evidence.trim()
         lending, self.pool_labels = settings.oversubscription, settings.pool_labels
         self.cluster.use_offer_resources(lending.resource_names, lending.memory_resource)
         self.configure(settings.stale_after, settings.nodes)
@@ -63,17 +70,24 @@ class FleetState(Fleet):
         return True
 
     def observe_pods(self, system: System, pods: PodReadings, observed_at: float) -> bool:
+        other_pods = pods.table.uids != system.pods.uids
+        if other_pods:
+            self.incidents.examine(system)
         if not super().observe_pods(system, pods, observed_at):
             return False
         self.workloads.learn(system, pods)
         self.neighbours.record(system, pods)  # after the workloads, whose baselines it compares with
+        self.incidents.pods_read(system)
+        self.interference.record(system)
+        if other_pods and not system.is_live:
+            self.table.count_neighbours(system.name)
         self.placements.pods_read(system, pods)
         self.table.take_placements()
         return True
 
     def forget(self, system: System) -> None:
         super().forget(system)
-        for part in (self.neighbours, self.offers, self.windows):
+        for part in (self.neighbours, self.incidents, self.interference, self.offers, self.windows):
             part.forget(system)
 
     def put_node(self, node: ClusterNode) -> None:
@@ -92,11 +106,12 @@ class FleetState(Fleet):
 
     def remove_pod(self, uid: str) -> None:
         pod = self.cluster.pods.get(uid)
+        if system := self.nodes.get(pod.node or "") if pod else None:
+            self.incidents.examine(system)
         self.cluster.remove_pod(uid)
         if pod is None:
             return
         self._pod_changed(pod, None)
-        system = self.nodes.get(pod.node or "")
         # A pod that ends by itself relieves a full node as an eviction would, and the last sample does not show it.
         if system and self.offers.pressure(system).seconds_over != [None, None]:
             self.departures.note(candidate(pod, system, self._lending_settings().resources), self.clock())
@@ -114,6 +129,17 @@ class FleetState(Fleet):
         if own is None or own.observations < saved.observations:
             self.workloads.profiles[workload] = saved
 
+    def adopt_evidence(self, saved: Sampled) -> None:
+        self.interference.evidence.adopt(saved)
+
+    def adopt_figures(self, figures: dict[str, Figures]) -> list[str]:
+        """Returns the nodes that `count_neighbours` must then be called for, which takes a while in a large fleet."""
+        self.interference.adopt(figures)
+        return list(self.table.rows) if self.interference.has_harm else []
+
+    def count_neighbours(self, node: str) -> None:
+        self.table.count_neighbours(node)
+
     def guess(self, pod: ClusterPod, demand: Demand, node: str) -> None:
         """Counts a pod on a node before the scheduler's next call, or a burst of pods would all go there."""
         self.placements.guess(pod, demand, node)
@@ -128,6 +154,7 @@ class FleetState(Fleet):
         now = self.clock()
         self.placements.expire_guesses(now)
         self.departures.expire(now)
+        self.incidents.tick()
         admitted = self.cluster.admitted.items()
         self.cluster.admitted = {key: each for key, each in admitted if now - each[0] < _ADMITTED_SECONDS}
         self.table.take_placements()
@@ -136,6 +163,9 @@ class FleetState(Fleet):
 
     def expire_profiles(self) -> None:
         self.workloads.expire(self.clock())
+
+    def expire_evidence(self) -> None:
+        self.interference.evidence.expire(self.clock())
 
     def _node_changed(self, name: str) -> None:
         self.table.node_changed(name)

@@ -12,6 +12,7 @@ from elbowroom.cli.history import TARGET, Moment, stored_samples, writing
 from elbowroom.cli.options import endpoint_options, json_option, option
 from elbowroom.v1.endpoint import Endpoint
 from elbowroom.v1.errors import ElbowroomError
+from elbowroom.v1.source_pb2 import Source
 
 
 @click.command()
@@ -20,6 +21,7 @@ from elbowroom.v1.errors import ElbowroomError
 @option("--since", type=Moment(), help="From this long ago (6h, 7d) or this ISO 8601 time.  [default: all]")
 @option("--until", type=Moment(), help="Up to this long ago or this time.  [default: now]")
 @option("--rollups", is_flag=True, help="Five-minute means, which reach further back, in place of raw samples.")
+@option("--pods", is_flag=True, help="Each pod's five-minute means too, with its name, workload and requests.")
 @endpoint_options
 @json_option
 def command(
@@ -30,31 +32,46 @@ def command(
     rollups: bool,
     endpoint: Endpoint,
     as_json: bool,
+    pods: bool = False,
 ) -> None:
     """Write stored samples out as a trace, which 'replay' and 'backtest' read.
 
     With --json it prints a list of samples or, if the trace goes to --output, how many it wrote.
     """
-    responses = stored_samples(endpoint, nodes, since, until, rollups=rollups)
+    responses = stored_samples(endpoint, nodes, since, until, rollups=rollups, pods=pods)
     # Its progress bar hides the cursor until it is closed.
     click.get_current_context().with_resource(contextlib.closing(responses))
     first = next(responses, None)
     if first is None:
         remedy = "the first are made after ten minutes" if rollups else "--rollups reaches further back"
         raise ElbowroomError(f"no stored samples match; check the nodes, --since and --until ({remedy})")
-    samples = ((each.source, sample) for each in itertools.chain([first], responses) for sample in each.samples)
+    everything = itertools.chain([first], responses)
     if as_json and path is None:
         output.show_json_list(
-            {"node": s.node_name, "system_uuid": s.system_uuid, "origin": s.origin, "no_node": s.no_node}
-            | output.as_dict(sample)
-            for s, sample in samples
+            _about(each.source) | output.as_dict(sample)
+            for each in everything
+            for sample in itertools.chain(each.samples, each.pod_samples)
         )
         return
     with writing(path) as file:
-        writer = TraceWriter(file)
-        for source, sample in samples:
-            writer.write(source, sample)
+        writer = TraceWriter(file, pods)
+        for each in everything:
+            for sample in each.samples:
+                writer.write(each.source, sample)
+            for pod_sample in each.pod_samples:
+                writer.write_pod(each.source, pod_sample)
     if as_json:
-        output.show_json({"file": str(path), "samples": writer.samples})
+        output.show_json(
+            {"file": str(path), "samples": writer.samples} | ({"pod_samples": writer.pod_samples} if pods else {})
+        )
     elif path is not None:
-        click.echo(f"Wrote {writer.samples} samples to {path}.", err=True)
+        click.echo(f"Wrote {writer.samples} samples{f' and {writer.pod_samples} of pods' * pods} to {path}.", err=True)
+
+
+def _about(source: Source) -> dict[str, object]:
+    return {
+        "node": source.node_name,
+        "system_uuid": source.system_uuid,
+        "origin": source.origin,
+        "no_node": source.no_node,
+    }

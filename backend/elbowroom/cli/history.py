@@ -45,10 +45,16 @@ class Moment(click.ParamType[float]):
 
 
 def stored_samples(
-    endpoint: Endpoint, nodes: Sequence[str], since: float | None, until: float | None, *, rollups: bool
+    endpoint: Endpoint,
+    nodes: Sequence[str],
+    since: float | None,
+    until: float | None,
+    *,
+    rollups: bool,
+    pods: bool = False,
 ) -> Generator[fleet_pb2.ExportSamplesResponse]:
     """Node by node, oldest first."""
-    request = fleet_pb2.ExportSamplesRequest(nodes=nodes, rollups=rollups)
+    request = fleet_pb2.ExportSamplesRequest(nodes=nodes, rollups=rollups, pods=pods)
     for bound, seconds in ((request.start, since), (request.end, until)):
         if seconds is not None:
             bound.FromMicroseconds(round(seconds * 1e6))
@@ -56,7 +62,7 @@ def stored_samples(
         task = bar.add_task("Fetching", total=None)
         for response in FleetServiceStub(channel).ExportSamples(request, metadata=endpoint.metadata()):
             bar.update(task, completed=response.systems_done, total=response.systems_total)
-            if response.samples:
+            if response.samples or response.pod_samples:
                 yield response
 
 

@@ -36,8 +36,10 @@ def command(
             _show_victims(list(response.victims), as_json)
             _show_unknown(dict(response.unknown_nodes))
         elif workloads:
-            listing = pages(stub.ListWorkloads, pb.ListWorkloadsRequest(namespace=namespace), endpoint)
+            listing = list(pages(stub.ListWorkloads, pb.ListWorkloadsRequest(namespace=namespace), endpoint))
             _show_workloads([output.as_dict(each) for page in listing for each in page.workloads], as_json)
+            if hindrance := listing[0].interference_hindrance:
+                click.echo(output.plain(f"Sensitivity and harm: {hindrance}.").plain, err=True)
         else:
             _show_pods(
                 list(pages(stub.ListPods, pb.ListPodsRequest(nodes=nodes, namespace=namespace), endpoint)), as_json
@@ -116,14 +118,22 @@ def _show_workloads(found: list[dict[str, Any]], as_json: bool) -> None:
         return
     rows = [
         (
-            each["name"],
+            each["name"] + " (from traces)" * (2 * each["replayed_observations"] > each["observations"]),
             *(output.number(each[f"cpu_{kind}"]) for kind in ("typical", "high")),
             *(output.size(each[f"memory_{kind}"]) for kind in ("typical", "high")),
             *(output.traffic(each[f"traffic_{kind}"], "estimated") for kind in ("typical", "high")),
             ", ".join(f"{ipc:.2f} on {model}" for model, ipc in each["baseline_ipc"].items()) or output.ABSENT,
+            _estimate(each["sensitivity"], each["sensitivity_error"], ".1f"),
+            _estimate(each["harm"], each["harm_error"], ".1%"),
+            str(each["interference_readings"]),
         )
         for each in found
     ]
     headers = ["Workload", ">CPU", ">High", ">Memory", ">High", ">Traffic", ">High", "Baseline IPC"]
-    empty = "Nothing learned yet: that takes a watched cluster, and a minute of a workload's pods."
+    headers += [">Sensitivity", ">Harm", ">Readings"]
+    empty = "Nothing learned yet: that takes a watched cluster or a trace with pods, and a minute of a workload's pods."
     output.show(output.table(headers, rows) if rows else empty)
+
+
+def _estimate(value: float | None, error: float | None, form: str) -> str:
+    return output.ABSENT if value is None or error is None else f"{value:{form}} +/- {error:{form}}"

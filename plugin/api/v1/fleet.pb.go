@@ -959,8 +959,10 @@ type ListWorkloadsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Workloads     []*Workload            `protobuf:"bytes,1,rep,name=workloads,proto3" json:"workloads,omitempty"`
 	NextPageToken string                 `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// What keeps sensitivity and harm from being learned, and what to turn on. Empty when nothing does.
+	InterferenceHindrance string `protobuf:"bytes,3,opt,name=interference_hindrance,json=interferenceHindrance,proto3" json:"interference_hindrance,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
 }
 
 func (x *ListWorkloadsResponse) Reset() {
@@ -1007,6 +1009,13 @@ func (x *ListWorkloadsResponse) GetNextPageToken() string {
 	return ""
 }
 
+func (x *ListWorkloadsResponse) GetInterferenceHindrance() string {
+	if x != nil {
+		return x.InterferenceHindrance
+	}
+	return ""
+}
+
 // Figures are for one pod: logical CPUs, bytes, and estimated bytes a second. Typical is the mean, and high is two
 // standard deviations above it. Each is absent until there are enough readings.
 type Workload struct {
@@ -1022,9 +1031,22 @@ type Workload struct {
 	TrafficTypical *float64               `protobuf:"fixed64,8,opt,name=traffic_typical,json=trafficTypical,proto3,oneof" json:"traffic_typical,omitempty"`
 	TrafficHigh    *float64               `protobuf:"fixed64,9,opt,name=traffic_high,json=trafficHigh,proto3,oneof" json:"traffic_high,omitempty"`
 	// By CPU model.
-	BaselineIpc   map[string]float64 `protobuf:"bytes,10,rep,name=baseline_ipc,json=baselineIpc,proto3" json:"baseline_ipc,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	BaselineIpc map[string]float64 `protobuf:"bytes,10,rep,name=baseline_ipc,json=baselineIpc,proto3" json:"baseline_ipc,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// The part of the observations that came from traces.
+	ReplayedObservations uint64 `protobuf:"varint,11,opt,name=replayed_observations,json=replayedObservations,proto3" json:"replayed_observations,omitempty"`
+	// How much it suffers from its neighbours: 1 as the average workload does, 2 twice as much. Absent until it has run
+	// beside a harmful one. Each error is one standard error.
+	Sensitivity      *float64 `protobuf:"fixed64,12,opt,name=sensitivity,proto3,oneof" json:"sensitivity,omitempty"`
+	SensitivityError *float64 `protobuf:"fixed64,13,opt,name=sensitivity_error,json=sensitivityError,proto3,oneof" json:"sensitivity_error,omitempty"`
+	// The share by which one of its pods slows an average neighbour. 0 while no harm stands out from noise, and absent
+	// when the readings could not show one.
+	Harm      *float64 `protobuf:"fixed64,14,opt,name=harm,proto3,oneof" json:"harm,omitempty"`
+	HarmError *float64 `protobuf:"fixed64,15,opt,name=harm_error,json=harmError,proto3,oneof" json:"harm_error,omitempty"`
+	// The readings that those two rest on, and the part of them that came from traces.
+	InterferenceReadings         uint64 `protobuf:"varint,16,opt,name=interference_readings,json=interferenceReadings,proto3" json:"interference_readings,omitempty"`
+	ReplayedInterferenceReadings uint64 `protobuf:"varint,17,opt,name=replayed_interference_readings,json=replayedInterferenceReadings,proto3" json:"replayed_interference_readings,omitempty"`
+	unknownFields                protoimpl.UnknownFields
+	sizeCache                    protoimpl.SizeCache
 }
 
 func (x *Workload) Reset() {
@@ -1125,6 +1147,55 @@ func (x *Workload) GetBaselineIpc() map[string]float64 {
 		return x.BaselineIpc
 	}
 	return nil
+}
+
+func (x *Workload) GetReplayedObservations() uint64 {
+	if x != nil {
+		return x.ReplayedObservations
+	}
+	return 0
+}
+
+func (x *Workload) GetSensitivity() float64 {
+	if x != nil && x.Sensitivity != nil {
+		return *x.Sensitivity
+	}
+	return 0
+}
+
+func (x *Workload) GetSensitivityError() float64 {
+	if x != nil && x.SensitivityError != nil {
+		return *x.SensitivityError
+	}
+	return 0
+}
+
+func (x *Workload) GetHarm() float64 {
+	if x != nil && x.Harm != nil {
+		return *x.Harm
+	}
+	return 0
+}
+
+func (x *Workload) GetHarmError() float64 {
+	if x != nil && x.HarmError != nil {
+		return *x.HarmError
+	}
+	return 0
+}
+
+func (x *Workload) GetInterferenceReadings() uint64 {
+	if x != nil {
+		return x.InterferenceReadings
+	}
+	return 0
+}
+
+func (x *Workload) GetReplayedInterferenceReadings() uint64 {
+	if x != nil {
+		return x.ReplayedInterferenceReadings
+	}
+	return 0
 }
 
 type GetHistoryRequest struct {
@@ -1338,7 +1409,9 @@ type ExportSamplesRequest struct {
 	Start *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=start,proto3" json:"start,omitempty"`
 	End   *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=end,proto3" json:"end,omitempty"`
 	// The five-minute means, which reach further back, in place of raw samples.
-	Rollups       bool `protobuf:"varint,4,opt,name=rollups,proto3" json:"rollups,omitempty"`
+	Rollups bool `protobuf:"varint,4,opt,name=rollups,proto3" json:"rollups,omitempty"`
+	// Each node's stored pod readings too, after its samples.
+	Pods          bool `protobuf:"varint,5,opt,name=pods,proto3" json:"pods,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1401,21 +1474,100 @@ func (x *ExportSamplesRequest) GetRollups() bool {
 	return false
 }
 
+func (x *ExportSamplesRequest) GetPods() bool {
+	if x != nil {
+		return x.Pods
+	}
+	return false
+}
+
+// One pod's means over about five minutes.
+type PodSample struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The end of that time.
+	Time *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	// The seconds of it in which the pod was there.
+	Duration      float64         `protobuf:"fixed64,2,opt,name=duration,proto3" json:"duration,omitempty"`
+	Reading       *PodReading     `protobuf:"bytes,3,opt,name=reading,proto3" json:"reading,omitempty"`
+	Description   *PodDescription `protobuf:"bytes,4,opt,name=description,proto3" json:"description,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PodSample) Reset() {
+	*x = PodSample{}
+	mi := &file_elbowroom_v1_fleet_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PodSample) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PodSample) ProtoMessage() {}
+
+func (x *PodSample) ProtoReflect() protoreflect.Message {
+	mi := &file_elbowroom_v1_fleet_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PodSample.ProtoReflect.Descriptor instead.
+func (*PodSample) Descriptor() ([]byte, []int) {
+	return file_elbowroom_v1_fleet_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *PodSample) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *PodSample) GetDuration() float64 {
+	if x != nil {
+		return x.Duration
+	}
+	return 0
+}
+
+func (x *PodSample) GetReading() *PodReading {
+	if x != nil {
+		return x.Reading
+	}
+	return nil
+}
+
+func (x *PodSample) GetDescription() *PodDescription {
+	if x != nil {
+		return x.Description
+	}
+	return nil
+}
+
 type ExportSamplesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Whose samples these are. Its system_uuid is the stored one.
 	Source  *Source   `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
 	Samples []*Sample `protobuf:"bytes,2,rep,name=samples,proto3" json:"samples,omitempty"`
 	// For a progress bar.
-	SystemsDone   uint32 `protobuf:"varint,3,opt,name=systems_done,json=systemsDone,proto3" json:"systems_done,omitempty"`
-	SystemsTotal  uint32 `protobuf:"varint,4,opt,name=systems_total,json=systemsTotal,proto3" json:"systems_total,omitempty"`
+	SystemsDone   uint32       `protobuf:"varint,3,opt,name=systems_done,json=systemsDone,proto3" json:"systems_done,omitempty"`
+	SystemsTotal  uint32       `protobuf:"varint,4,opt,name=systems_total,json=systemsTotal,proto3" json:"systems_total,omitempty"`
+	PodSamples    []*PodSample `protobuf:"bytes,5,rep,name=pod_samples,json=podSamples,proto3" json:"pod_samples,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ExportSamplesResponse) Reset() {
 	*x = ExportSamplesResponse{}
-	mi := &file_elbowroom_v1_fleet_proto_msgTypes[18]
+	mi := &file_elbowroom_v1_fleet_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1427,7 +1579,7 @@ func (x *ExportSamplesResponse) String() string {
 func (*ExportSamplesResponse) ProtoMessage() {}
 
 func (x *ExportSamplesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_elbowroom_v1_fleet_proto_msgTypes[18]
+	mi := &file_elbowroom_v1_fleet_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1440,7 +1592,7 @@ func (x *ExportSamplesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSamplesResponse.ProtoReflect.Descriptor instead.
 func (*ExportSamplesResponse) Descriptor() ([]byte, []int) {
-	return file_elbowroom_v1_fleet_proto_rawDescGZIP(), []int{18}
+	return file_elbowroom_v1_fleet_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ExportSamplesResponse) GetSource() *Source {
@@ -1469,6 +1621,13 @@ func (x *ExportSamplesResponse) GetSystemsTotal() uint32 {
 		return x.SystemsTotal
 	}
 	return 0
+}
+
+func (x *ExportSamplesResponse) GetPodSamples() []*PodSample {
+	if x != nil {
+		return x.PodSamples
+	}
+	return nil
 }
 
 var File_elbowroom_v1_fleet_proto protoreflect.FileDescriptor
@@ -1577,10 +1736,11 @@ const file_elbowroom_v1_fleet_proto_rawDesc = "" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x03 \x01(\tR\tpageToken\"u\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\"\xac\x01\n" +
 	"\x15ListWorkloadsResponse\x124\n" +
 	"\tworkloads\x18\x01 \x03(\v2\x16.elbowroom.v1.WorkloadR\tworkloads\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xdc\x04\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x125\n" +
+	"\x16interference_hindrance\x18\x03 \x01(\tR\x15interferenceHindrance\"\xe0\a\n" +
 	"\bWorkload\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x129\n" +
 	"\n" +
@@ -1595,7 +1755,15 @@ const file_elbowroom_v1_fleet_proto_rawDesc = "" +
 	"\x0ftraffic_typical\x18\b \x01(\x01H\x04R\x0etrafficTypical\x88\x01\x01\x12&\n" +
 	"\ftraffic_high\x18\t \x01(\x01H\x05R\vtrafficHigh\x88\x01\x01\x12J\n" +
 	"\fbaseline_ipc\x18\n" +
-	" \x03(\v2'.elbowroom.v1.Workload.BaselineIpcEntryR\vbaselineIpc\x1a>\n" +
+	" \x03(\v2'.elbowroom.v1.Workload.BaselineIpcEntryR\vbaselineIpc\x123\n" +
+	"\x15replayed_observations\x18\v \x01(\x04R\x14replayedObservations\x12%\n" +
+	"\vsensitivity\x18\f \x01(\x01H\x06R\vsensitivity\x88\x01\x01\x120\n" +
+	"\x11sensitivity_error\x18\r \x01(\x01H\aR\x10sensitivityError\x88\x01\x01\x12\x17\n" +
+	"\x04harm\x18\x0e \x01(\x01H\bR\x04harm\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"harm_error\x18\x0f \x01(\x01H\tR\tharmError\x88\x01\x01\x123\n" +
+	"\x15interference_readings\x18\x10 \x01(\x04R\x14interferenceReadings\x12D\n" +
+	"\x1ereplayed_interference_readings\x18\x11 \x01(\x04R\x1creplayedInterferenceReadings\x1a>\n" +
 	"\x10BaselineIpcEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01B\x0e\n" +
@@ -1604,7 +1772,11 @@ const file_elbowroom_v1_fleet_proto_rawDesc = "" +
 	"\x0f_memory_typicalB\x0e\n" +
 	"\f_memory_highB\x12\n" +
 	"\x10_traffic_typicalB\x0f\n" +
-	"\r_traffic_high\"\x9b\x01\n" +
+	"\r_traffic_highB\x0e\n" +
+	"\f_sensitivityB\x14\n" +
+	"\x12_sensitivity_errorB\a\n" +
+	"\x05_harmB\r\n" +
+	"\v_harm_error\"\x9b\x01\n" +
 	"\x11GetHistoryRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x120\n" +
 	"\x05start\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05start\x12,\n" +
@@ -1618,17 +1790,25 @@ const file_elbowroom_v1_fleet_proto_rawDesc = "" +
 	"\x04peak\x18\x03 \x01(\v2\x15.elbowroom.v1.ReadingR\x04peak\x12/\n" +
 	"\asockets\x18\x04 \x03(\v2\x15.elbowroom.v1.ReadingR\asockets\x12\x12\n" +
 	"\x04step\x18\x05 \x01(\x01R\x04step\x12\x1a\n" +
-	"\bduration\x18\x06 \x01(\x01R\bduration\"\xa6\x01\n" +
+	"\bduration\x18\x06 \x01(\x01R\bduration\"\xba\x01\n" +
 	"\x14ExportSamplesRequest\x12\x14\n" +
 	"\x05nodes\x18\x01 \x03(\tR\x05nodes\x120\n" +
 	"\x05start\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05start\x12,\n" +
 	"\x03end\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x03end\x12\x18\n" +
-	"\arollups\x18\x04 \x01(\bR\arollups\"\xbd\x01\n" +
+	"\arollups\x18\x04 \x01(\bR\arollups\x12\x12\n" +
+	"\x04pods\x18\x05 \x01(\bR\x04pods\"\xcb\x01\n" +
+	"\tPodSample\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1a\n" +
+	"\bduration\x18\x02 \x01(\x01R\bduration\x122\n" +
+	"\areading\x18\x03 \x01(\v2\x18.elbowroom.v1.PodReadingR\areading\x12>\n" +
+	"\vdescription\x18\x04 \x01(\v2\x1c.elbowroom.v1.PodDescriptionR\vdescription\"\xf7\x01\n" +
 	"\x15ExportSamplesResponse\x12,\n" +
 	"\x06source\x18\x01 \x01(\v2\x14.elbowroom.v1.SourceR\x06source\x12.\n" +
 	"\asamples\x18\x02 \x03(\v2\x14.elbowroom.v1.SampleR\asamples\x12!\n" +
 	"\fsystems_done\x18\x03 \x01(\rR\vsystemsDone\x12#\n" +
-	"\rsystems_total\x18\x04 \x01(\rR\fsystemsTotal2\x82\x04\n" +
+	"\rsystems_total\x18\x04 \x01(\rR\fsystemsTotal\x128\n" +
+	"\vpod_samples\x18\x05 \x03(\v2\x17.elbowroom.v1.PodSampleR\n" +
+	"podSamples2\x82\x04\n" +
 	"\fFleetService\x12L\n" +
 	"\tListNodes\x12\x1e.elbowroom.v1.ListNodesRequest\x1a\x1f.elbowroom.v1.ListNodesResponse\x12I\n" +
 	"\bListPods\x12\x1d.elbowroom.v1.ListPodsRequest\x1a\x1e.elbowroom.v1.ListPodsResponse\x12R\n" +
@@ -1650,7 +1830,7 @@ func file_elbowroom_v1_fleet_proto_rawDescGZIP() []byte {
 	return file_elbowroom_v1_fleet_proto_rawDescData
 }
 
-var file_elbowroom_v1_fleet_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_elbowroom_v1_fleet_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_elbowroom_v1_fleet_proto_goTypes = []any{
 	(*ListNodesRequest)(nil),      // 0: elbowroom.v1.ListNodesRequest
 	(*ListNodesResponse)(nil),     // 1: elbowroom.v1.ListNodesResponse
@@ -1670,66 +1850,72 @@ var file_elbowroom_v1_fleet_proto_goTypes = []any{
 	(*GetHistoryResponse)(nil),    // 15: elbowroom.v1.GetHistoryResponse
 	(*HistoryBucket)(nil),         // 16: elbowroom.v1.HistoryBucket
 	(*ExportSamplesRequest)(nil),  // 17: elbowroom.v1.ExportSamplesRequest
-	(*ExportSamplesResponse)(nil), // 18: elbowroom.v1.ExportSamplesResponse
-	nil,                           // 19: elbowroom.v1.ListPodsResponse.UnknownNodesEntry
-	nil,                           // 20: elbowroom.v1.ListVictimsResponse.UnknownNodesEntry
-	nil,                           // 21: elbowroom.v1.Workload.BaselineIpcEntry
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
-	(*Reading)(nil),               // 23: elbowroom.v1.Reading
-	(*Topology)(nil),              // 24: elbowroom.v1.Topology
-	(*Capability)(nil),            // 25: elbowroom.v1.Capability
-	(*PodReading)(nil),            // 26: elbowroom.v1.PodReading
-	(*Source)(nil),                // 27: elbowroom.v1.Source
-	(*Sample)(nil),                // 28: elbowroom.v1.Sample
+	(*PodSample)(nil),             // 18: elbowroom.v1.PodSample
+	(*ExportSamplesResponse)(nil), // 19: elbowroom.v1.ExportSamplesResponse
+	nil,                           // 20: elbowroom.v1.ListPodsResponse.UnknownNodesEntry
+	nil,                           // 21: elbowroom.v1.ListVictimsResponse.UnknownNodesEntry
+	nil,                           // 22: elbowroom.v1.Workload.BaselineIpcEntry
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(*Reading)(nil),               // 24: elbowroom.v1.Reading
+	(*Topology)(nil),              // 25: elbowroom.v1.Topology
+	(*Capability)(nil),            // 26: elbowroom.v1.Capability
+	(*PodReading)(nil),            // 27: elbowroom.v1.PodReading
+	(*PodDescription)(nil),        // 28: elbowroom.v1.PodDescription
+	(*Source)(nil),                // 29: elbowroom.v1.Source
+	(*Sample)(nil),                // 30: elbowroom.v1.Sample
 }
 var file_elbowroom_v1_fleet_proto_depIdxs = []int32{
 	2,  // 0: elbowroom.v1.ListNodesResponse.nodes:type_name -> elbowroom.v1.NodeStatus
-	22, // 1: elbowroom.v1.NodeStatus.time:type_name -> google.protobuf.Timestamp
-	23, // 2: elbowroom.v1.NodeStatus.reading:type_name -> elbowroom.v1.Reading
-	23, // 3: elbowroom.v1.NodeStatus.sockets:type_name -> elbowroom.v1.Reading
-	23, // 4: elbowroom.v1.NodeStatus.average:type_name -> elbowroom.v1.Reading
-	24, // 5: elbowroom.v1.NodeStatus.topology:type_name -> elbowroom.v1.Topology
-	25, // 6: elbowroom.v1.NodeStatus.capabilities:type_name -> elbowroom.v1.Capability
+	23, // 1: elbowroom.v1.NodeStatus.time:type_name -> google.protobuf.Timestamp
+	24, // 2: elbowroom.v1.NodeStatus.reading:type_name -> elbowroom.v1.Reading
+	24, // 3: elbowroom.v1.NodeStatus.sockets:type_name -> elbowroom.v1.Reading
+	24, // 4: elbowroom.v1.NodeStatus.average:type_name -> elbowroom.v1.Reading
+	25, // 5: elbowroom.v1.NodeStatus.topology:type_name -> elbowroom.v1.Topology
+	26, // 6: elbowroom.v1.NodeStatus.capabilities:type_name -> elbowroom.v1.Capability
 	6,  // 7: elbowroom.v1.ListPodsResponse.pods:type_name -> elbowroom.v1.PodStatus
-	19, // 8: elbowroom.v1.ListPodsResponse.unknown_nodes:type_name -> elbowroom.v1.ListPodsResponse.UnknownNodesEntry
+	20, // 8: elbowroom.v1.ListPodsResponse.unknown_nodes:type_name -> elbowroom.v1.ListPodsResponse.UnknownNodesEntry
 	5,  // 9: elbowroom.v1.PodStatus.pod:type_name -> elbowroom.v1.PodIdentity
-	26, // 10: elbowroom.v1.PodStatus.reading:type_name -> elbowroom.v1.PodReading
+	27, // 10: elbowroom.v1.PodStatus.reading:type_name -> elbowroom.v1.PodReading
 	9,  // 11: elbowroom.v1.ListVictimsResponse.victims:type_name -> elbowroom.v1.Victim
-	20, // 12: elbowroom.v1.ListVictimsResponse.unknown_nodes:type_name -> elbowroom.v1.ListVictimsResponse.UnknownNodesEntry
+	21, // 12: elbowroom.v1.ListVictimsResponse.unknown_nodes:type_name -> elbowroom.v1.ListVictimsResponse.UnknownNodesEntry
 	5,  // 13: elbowroom.v1.Victim.pod:type_name -> elbowroom.v1.PodIdentity
 	10, // 14: elbowroom.v1.Victim.suspects:type_name -> elbowroom.v1.Suspect
 	5,  // 15: elbowroom.v1.Suspect.pod:type_name -> elbowroom.v1.PodIdentity
 	13, // 16: elbowroom.v1.ListWorkloadsResponse.workloads:type_name -> elbowroom.v1.Workload
-	22, // 17: elbowroom.v1.Workload.updated_at:type_name -> google.protobuf.Timestamp
-	21, // 18: elbowroom.v1.Workload.baseline_ipc:type_name -> elbowroom.v1.Workload.BaselineIpcEntry
-	22, // 19: elbowroom.v1.GetHistoryRequest.start:type_name -> google.protobuf.Timestamp
-	22, // 20: elbowroom.v1.GetHistoryRequest.end:type_name -> google.protobuf.Timestamp
+	23, // 17: elbowroom.v1.Workload.updated_at:type_name -> google.protobuf.Timestamp
+	22, // 18: elbowroom.v1.Workload.baseline_ipc:type_name -> elbowroom.v1.Workload.BaselineIpcEntry
+	23, // 19: elbowroom.v1.GetHistoryRequest.start:type_name -> google.protobuf.Timestamp
+	23, // 20: elbowroom.v1.GetHistoryRequest.end:type_name -> google.protobuf.Timestamp
 	16, // 21: elbowroom.v1.GetHistoryResponse.buckets:type_name -> elbowroom.v1.HistoryBucket
-	22, // 22: elbowroom.v1.HistoryBucket.time:type_name -> google.protobuf.Timestamp
-	23, // 23: elbowroom.v1.HistoryBucket.mean:type_name -> elbowroom.v1.Reading
-	23, // 24: elbowroom.v1.HistoryBucket.peak:type_name -> elbowroom.v1.Reading
-	23, // 25: elbowroom.v1.HistoryBucket.sockets:type_name -> elbowroom.v1.Reading
-	22, // 26: elbowroom.v1.ExportSamplesRequest.start:type_name -> google.protobuf.Timestamp
-	22, // 27: elbowroom.v1.ExportSamplesRequest.end:type_name -> google.protobuf.Timestamp
-	27, // 28: elbowroom.v1.ExportSamplesResponse.source:type_name -> elbowroom.v1.Source
-	28, // 29: elbowroom.v1.ExportSamplesResponse.samples:type_name -> elbowroom.v1.Sample
-	0,  // 30: elbowroom.v1.FleetService.ListNodes:input_type -> elbowroom.v1.ListNodesRequest
-	3,  // 31: elbowroom.v1.FleetService.ListPods:input_type -> elbowroom.v1.ListPodsRequest
-	7,  // 32: elbowroom.v1.FleetService.ListVictims:input_type -> elbowroom.v1.ListVictimsRequest
-	11, // 33: elbowroom.v1.FleetService.ListWorkloads:input_type -> elbowroom.v1.ListWorkloadsRequest
-	14, // 34: elbowroom.v1.FleetService.GetHistory:input_type -> elbowroom.v1.GetHistoryRequest
-	17, // 35: elbowroom.v1.FleetService.ExportSamples:input_type -> elbowroom.v1.ExportSamplesRequest
-	1,  // 36: elbowroom.v1.FleetService.ListNodes:output_type -> elbowroom.v1.ListNodesResponse
-	4,  // 37: elbowroom.v1.FleetService.ListPods:output_type -> elbowroom.v1.ListPodsResponse
-	8,  // 38: elbowroom.v1.FleetService.ListVictims:output_type -> elbowroom.v1.ListVictimsResponse
-	12, // 39: elbowroom.v1.FleetService.ListWorkloads:output_type -> elbowroom.v1.ListWorkloadsResponse
-	15, // 40: elbowroom.v1.FleetService.GetHistory:output_type -> elbowroom.v1.GetHistoryResponse
-	18, // 41: elbowroom.v1.FleetService.ExportSamples:output_type -> elbowroom.v1.ExportSamplesResponse
-	36, // [36:42] is the sub-list for method output_type
-	30, // [30:36] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	23, // 22: elbowroom.v1.HistoryBucket.time:type_name -> google.protobuf.Timestamp
+	24, // 23: elbowroom.v1.HistoryBucket.mean:type_name -> elbowroom.v1.Reading
+	24, // 24: elbowroom.v1.HistoryBucket.peak:type_name -> elbowroom.v1.Reading
+	24, // 25: elbowroom.v1.HistoryBucket.sockets:type_name -> elbowroom.v1.Reading
+	23, // 26: elbowroom.v1.ExportSamplesRequest.start:type_name -> google.protobuf.Timestamp
+	23, // 27: elbowroom.v1.ExportSamplesRequest.end:type_name -> google.protobuf.Timestamp
+	23, // 28: elbowroom.v1.PodSample.time:type_name -> google.protobuf.Timestamp
+	27, // 29: elbowroom.v1.PodSample.reading:type_name -> elbowroom.v1.PodReading
+	28, // 30: elbowroom.v1.PodSample.description:type_name -> elbowroom.v1.PodDescription
+	29, // 31: elbowroom.v1.ExportSamplesResponse.source:type_name -> elbowroom.v1.Source
+	30, // 32: elbowroom.v1.ExportSamplesResponse.samples:type_name -> elbowroom.v1.Sample
+	18, // 33: elbowroom.v1.ExportSamplesResponse.pod_samples:type_name -> elbowroom.v1.PodSample
+	0,  // 34: elbowroom.v1.FleetService.ListNodes:input_type -> elbowroom.v1.ListNodesRequest
+	3,  // 35: elbowroom.v1.FleetService.ListPods:input_type -> elbowroom.v1.ListPodsRequest
+	7,  // 36: elbowroom.v1.FleetService.ListVictims:input_type -> elbowroom.v1.ListVictimsRequest
+	11, // 37: elbowroom.v1.FleetService.ListWorkloads:input_type -> elbowroom.v1.ListWorkloadsRequest
+	14, // 38: elbowroom.v1.FleetService.GetHistory:input_type -> elbowroom.v1.GetHistoryRequest
+	17, // 39: elbowroom.v1.FleetService.ExportSamples:input_type -> elbowroom.v1.ExportSamplesRequest
+	1,  // 40: elbowroom.v1.FleetService.ListNodes:output_type -> elbowroom.v1.ListNodesResponse
+	4,  // 41: elbowroom.v1.FleetService.ListPods:output_type -> elbowroom.v1.ListPodsResponse
+	8,  // 42: elbowroom.v1.FleetService.ListVictims:output_type -> elbowroom.v1.ListVictimsResponse
+	12, // 43: elbowroom.v1.FleetService.ListWorkloads:output_type -> elbowroom.v1.ListWorkloadsResponse
+	15, // 44: elbowroom.v1.FleetService.GetHistory:output_type -> elbowroom.v1.GetHistoryResponse
+	19, // 45: elbowroom.v1.FleetService.ExportSamples:output_type -> elbowroom.v1.ExportSamplesResponse
+	40, // [40:46] is the sub-list for method output_type
+	34, // [34:40] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_elbowroom_v1_fleet_proto_init() }
@@ -1749,7 +1935,7 @@ func file_elbowroom_v1_fleet_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_elbowroom_v1_fleet_proto_rawDesc), len(file_elbowroom_v1_fleet_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -454,6 +454,111 @@ func (x *PodColumns) GetMemoryTrafficSources() []string {
 	return nil
 }
 
+// Who a pod is. An agent never knows this: it comes from the Kubernetes API, or from a trace.
+type PodDescription struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in PodReading.
+	Uid       string  `protobuf:"bytes,1,opt,name=uid,proto3" json:"uid,omitempty"`
+	Namespace *string `protobuf:"bytes,2,opt,name=namespace,proto3,oneof" json:"namespace,omitempty"`
+	Name      *string `protobuf:"bytes,3,opt,name=name,proto3,oneof" json:"name,omitempty"`
+	// namespace/Kind/name
+	Workload *string `protobuf:"bytes,4,opt,name=workload,proto3,oneof" json:"workload,omitempty"`
+	Borrower *bool   `protobuf:"varint,5,opt,name=borrower,proto3,oneof" json:"borrower,omitempty"`
+	// Logical CPUs, and bytes.
+	CpuRequested    *float64 `protobuf:"fixed64,6,opt,name=cpu_requested,json=cpuRequested,proto3,oneof" json:"cpu_requested,omitempty"`
+	MemoryRequested *float64 `protobuf:"fixed64,7,opt,name=memory_requested,json=memoryRequested,proto3,oneof" json:"memory_requested,omitempty"`
+	// The same for the pods of a workload that run the same version of it.
+	Release       *string `protobuf:"bytes,8,opt,name=release,proto3,oneof" json:"release,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PodDescription) Reset() {
+	*x = PodDescription{}
+	mi := &file_elbowroom_v1_reading_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PodDescription) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PodDescription) ProtoMessage() {}
+
+func (x *PodDescription) ProtoReflect() protoreflect.Message {
+	mi := &file_elbowroom_v1_reading_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PodDescription.ProtoReflect.Descriptor instead.
+func (*PodDescription) Descriptor() ([]byte, []int) {
+	return file_elbowroom_v1_reading_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *PodDescription) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *PodDescription) GetNamespace() string {
+	if x != nil && x.Namespace != nil {
+		return *x.Namespace
+	}
+	return ""
+}
+
+func (x *PodDescription) GetName() string {
+	if x != nil && x.Name != nil {
+		return *x.Name
+	}
+	return ""
+}
+
+func (x *PodDescription) GetWorkload() string {
+	if x != nil && x.Workload != nil {
+		return *x.Workload
+	}
+	return ""
+}
+
+func (x *PodDescription) GetBorrower() bool {
+	if x != nil && x.Borrower != nil {
+		return *x.Borrower
+	}
+	return false
+}
+
+func (x *PodDescription) GetCpuRequested() float64 {
+	if x != nil && x.CpuRequested != nil {
+		return *x.CpuRequested
+	}
+	return 0
+}
+
+func (x *PodDescription) GetMemoryRequested() float64 {
+	if x != nil && x.MemoryRequested != nil {
+		return *x.MemoryRequested
+	}
+	return 0
+}
+
+func (x *PodDescription) GetRelease() string {
+	if x != nil && x.Release != nil {
+		return *x.Release
+	}
+	return ""
+}
+
 // One look at all the pods of a machine.
 type PodReadings struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -467,13 +572,15 @@ type PodReadings struct {
 	Columns *PodColumns `protobuf:"bytes,4,opt,name=columns,proto3" json:"columns,omitempty"`
 	// The UIDs of the pods that waited for memory and met a memory limit of their own. It is not stored in history.
 	MemoryLimited []string `protobuf:"bytes,5,rep,name=memory_limited,json=memoryLimited,proto3" json:"memory_limited,omitempty"`
+	// For a replayed or simulated node, which no cluster can name the pods of. Passed over for a live one.
+	Descriptions  []*PodDescription `protobuf:"bytes,6,rep,name=descriptions,proto3" json:"descriptions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PodReadings) Reset() {
 	*x = PodReadings{}
-	mi := &file_elbowroom_v1_reading_proto_msgTypes[3]
+	mi := &file_elbowroom_v1_reading_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -485,7 +592,7 @@ func (x *PodReadings) String() string {
 func (*PodReadings) ProtoMessage() {}
 
 func (x *PodReadings) ProtoReflect() protoreflect.Message {
-	mi := &file_elbowroom_v1_reading_proto_msgTypes[3]
+	mi := &file_elbowroom_v1_reading_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -498,7 +605,7 @@ func (x *PodReadings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PodReadings.ProtoReflect.Descriptor instead.
 func (*PodReadings) Descriptor() ([]byte, []int) {
-	return file_elbowroom_v1_reading_proto_rawDescGZIP(), []int{3}
+	return file_elbowroom_v1_reading_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *PodReadings) GetDuration() float64 {
@@ -536,6 +643,13 @@ func (x *PodReadings) GetMemoryLimited() []string {
 	return nil
 }
 
+func (x *PodReadings) GetDescriptions() []*PodDescription {
+	if x != nil {
+		return x.Descriptions
+	}
+	return nil
+}
+
 // One interval of one system.
 type Sample struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -553,7 +667,7 @@ type Sample struct {
 
 func (x *Sample) Reset() {
 	*x = Sample{}
-	mi := &file_elbowroom_v1_reading_proto_msgTypes[4]
+	mi := &file_elbowroom_v1_reading_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -565,7 +679,7 @@ func (x *Sample) String() string {
 func (*Sample) ProtoMessage() {}
 
 func (x *Sample) ProtoReflect() protoreflect.Message {
-	mi := &file_elbowroom_v1_reading_proto_msgTypes[4]
+	mi := &file_elbowroom_v1_reading_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -578,7 +692,7 @@ func (x *Sample) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sample.ProtoReflect.Descriptor instead.
 func (*Sample) Descriptor() ([]byte, []int) {
-	return file_elbowroom_v1_reading_proto_rawDescGZIP(), []int{4}
+	return file_elbowroom_v1_reading_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Sample) GetTime() *timestamppb.Timestamp {
@@ -706,13 +820,32 @@ const file_elbowroom_v1_reading_proto_rawDesc = "" +
 	"\x04uids\x18\x01 \x03(\tR\x04uids\x12\x18\n" +
 	"\asignals\x18\x02 \x03(\tR\asignals\x12\x16\n" +
 	"\x06values\x18\x03 \x03(\x01R\x06values\x124\n" +
-	"\x16memory_traffic_sources\x18\x04 \x03(\tR\x14memoryTrafficSources\"\xe1\x01\n" +
+	"\x16memory_traffic_sources\x18\x04 \x03(\tR\x14memoryTrafficSources\"\xfd\x02\n" +
+	"\x0ePodDescription\x12\x10\n" +
+	"\x03uid\x18\x01 \x01(\tR\x03uid\x12!\n" +
+	"\tnamespace\x18\x02 \x01(\tH\x00R\tnamespace\x88\x01\x01\x12\x17\n" +
+	"\x04name\x18\x03 \x01(\tH\x01R\x04name\x88\x01\x01\x12\x1f\n" +
+	"\bworkload\x18\x04 \x01(\tH\x02R\bworkload\x88\x01\x01\x12\x1f\n" +
+	"\bborrower\x18\x05 \x01(\bH\x03R\bborrower\x88\x01\x01\x12(\n" +
+	"\rcpu_requested\x18\x06 \x01(\x01H\x04R\fcpuRequested\x88\x01\x01\x12.\n" +
+	"\x10memory_requested\x18\a \x01(\x01H\x05R\x0fmemoryRequested\x88\x01\x01\x12\x1d\n" +
+	"\arelease\x18\b \x01(\tH\x06R\arelease\x88\x01\x01B\f\n" +
+	"\n" +
+	"_namespaceB\a\n" +
+	"\x05_nameB\v\n" +
+	"\t_workloadB\v\n" +
+	"\t_borrowerB\x10\n" +
+	"\x0e_cpu_requestedB\x13\n" +
+	"\x11_memory_requestedB\n" +
+	"\n" +
+	"\b_release\"\xa3\x02\n" +
 	"\vPodReadings\x12\x1a\n" +
 	"\bduration\x18\x01 \x01(\x01R\bduration\x124\n" +
 	"\breadings\x18\x02 \x03(\v2\x18.elbowroom.v1.PodReadingR\breadings\x12%\n" +
 	"\x0eunknown_reason\x18\x03 \x01(\tR\runknownReason\x122\n" +
 	"\acolumns\x18\x04 \x01(\v2\x18.elbowroom.v1.PodColumnsR\acolumns\x12%\n" +
-	"\x0ememory_limited\x18\x05 \x03(\tR\rmemoryLimited\"\xe5\x01\n" +
+	"\x0ememory_limited\x18\x05 \x03(\tR\rmemoryLimited\x12@\n" +
+	"\fdescriptions\x18\x06 \x03(\v2\x1c.elbowroom.v1.PodDescriptionR\fdescriptions\"\xe5\x01\n" +
 	"\x06Sample\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1a\n" +
 	"\bduration\x18\x02 \x01(\x01R\bduration\x12/\n" +
@@ -732,27 +865,29 @@ func file_elbowroom_v1_reading_proto_rawDescGZIP() []byte {
 	return file_elbowroom_v1_reading_proto_rawDescData
 }
 
-var file_elbowroom_v1_reading_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_elbowroom_v1_reading_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_elbowroom_v1_reading_proto_goTypes = []any{
 	(*Reading)(nil),               // 0: elbowroom.v1.Reading
 	(*PodReading)(nil),            // 1: elbowroom.v1.PodReading
 	(*PodColumns)(nil),            // 2: elbowroom.v1.PodColumns
-	(*PodReadings)(nil),           // 3: elbowroom.v1.PodReadings
-	(*Sample)(nil),                // 4: elbowroom.v1.Sample
-	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
+	(*PodDescription)(nil),        // 3: elbowroom.v1.PodDescription
+	(*PodReadings)(nil),           // 4: elbowroom.v1.PodReadings
+	(*Sample)(nil),                // 5: elbowroom.v1.Sample
+	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
 }
 var file_elbowroom_v1_reading_proto_depIdxs = []int32{
 	1, // 0: elbowroom.v1.PodReadings.readings:type_name -> elbowroom.v1.PodReading
 	2, // 1: elbowroom.v1.PodReadings.columns:type_name -> elbowroom.v1.PodColumns
-	5, // 2: elbowroom.v1.Sample.time:type_name -> google.protobuf.Timestamp
-	0, // 3: elbowroom.v1.Sample.machine:type_name -> elbowroom.v1.Reading
-	0, // 4: elbowroom.v1.Sample.sockets:type_name -> elbowroom.v1.Reading
-	3, // 5: elbowroom.v1.Sample.pods:type_name -> elbowroom.v1.PodReadings
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	3, // 2: elbowroom.v1.PodReadings.descriptions:type_name -> elbowroom.v1.PodDescription
+	6, // 3: elbowroom.v1.Sample.time:type_name -> google.protobuf.Timestamp
+	0, // 4: elbowroom.v1.Sample.machine:type_name -> elbowroom.v1.Reading
+	0, // 5: elbowroom.v1.Sample.sockets:type_name -> elbowroom.v1.Reading
+	4, // 6: elbowroom.v1.Sample.pods:type_name -> elbowroom.v1.PodReadings
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_elbowroom_v1_reading_proto_init() }
@@ -762,13 +897,14 @@ func file_elbowroom_v1_reading_proto_init() {
 	}
 	file_elbowroom_v1_reading_proto_msgTypes[0].OneofWrappers = []any{}
 	file_elbowroom_v1_reading_proto_msgTypes[1].OneofWrappers = []any{}
+	file_elbowroom_v1_reading_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_elbowroom_v1_reading_proto_rawDesc), len(file_elbowroom_v1_reading_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

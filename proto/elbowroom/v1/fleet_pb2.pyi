@@ -553,7 +553,10 @@ class ListWorkloadsResponse(_message.Message):
 
     WORKLOADS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    INTERFERENCE_HINDRANCE_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
+    interference_hindrance: _builtins.str
+    """What keeps sensitivity and harm from being learned, and what to turn on. Empty when nothing does."""
     @_builtins.property
     def workloads(self) -> _containers.RepeatedCompositeFieldContainer[Global___Workload]: ...
     def __init__(
@@ -561,10 +564,11 @@ class ListWorkloadsResponse(_message.Message):
         *,
         workloads: _abc.Iterable[Global___Workload] | None = ...,
         next_page_token: _builtins.str = ...,
+        interference_hindrance: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["interference_hindrance", b"interference_hindrance", "next_page_token", b"next_page_token", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -608,6 +612,13 @@ class Workload(_message.Message):
     TRAFFIC_TYPICAL_FIELD_NUMBER: _builtins.int
     TRAFFIC_HIGH_FIELD_NUMBER: _builtins.int
     BASELINE_IPC_FIELD_NUMBER: _builtins.int
+    REPLAYED_OBSERVATIONS_FIELD_NUMBER: _builtins.int
+    SENSITIVITY_FIELD_NUMBER: _builtins.int
+    SENSITIVITY_ERROR_FIELD_NUMBER: _builtins.int
+    HARM_FIELD_NUMBER: _builtins.int
+    HARM_ERROR_FIELD_NUMBER: _builtins.int
+    INTERFERENCE_READINGS_FIELD_NUMBER: _builtins.int
+    REPLAYED_INTERFERENCE_READINGS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """namespace/Kind/name"""
     observations: _builtins.int
@@ -617,6 +628,21 @@ class Workload(_message.Message):
     memory_high: _builtins.float
     traffic_typical: _builtins.float
     traffic_high: _builtins.float
+    replayed_observations: _builtins.int
+    """The part of the observations that came from traces."""
+    sensitivity: _builtins.float
+    """How much it suffers from its neighbours: 1 as the average workload does, 2 twice as much. Absent until it has run
+    beside a harmful one. Each error is one standard error.
+    """
+    sensitivity_error: _builtins.float
+    harm: _builtins.float
+    """The share by which one of its pods slows an average neighbour. 0 while no harm stands out from noise, and absent
+    when the readings could not show one.
+    """
+    harm_error: _builtins.float
+    interference_readings: _builtins.int
+    """The readings that those two rest on, and the part of them that came from traces."""
+    replayed_interference_readings: _builtins.int
     @_builtins.property
     def updated_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -636,19 +662,34 @@ class Workload(_message.Message):
         traffic_typical: _builtins.float | None = ...,
         traffic_high: _builtins.float | None = ...,
         baseline_ipc: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        replayed_observations: _builtins.int = ...,
+        sensitivity: _builtins.float | None = ...,
+        sensitivity_error: _builtins.float | None = ...,
+        harm: _builtins.float | None = ...,
+        harm_error: _builtins.float | None = ...,
+        interference_readings: _builtins.int = ...,
+        replayed_interference_readings: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cpu_high", b"_cpu_high", "_cpu_typical", b"_cpu_typical", "_memory_high", b"_memory_high", "_memory_typical", b"_memory_typical", "_traffic_high", b"_traffic_high", "_traffic_typical", b"_traffic_typical", "cpu_high", b"cpu_high", "cpu_typical", b"cpu_typical", "memory_high", b"memory_high", "memory_typical", b"memory_typical", "traffic_high", b"traffic_high", "traffic_typical", b"traffic_typical", "updated_at", b"updated_at"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cpu_high", b"_cpu_high", "_cpu_typical", b"_cpu_typical", "_harm", b"_harm", "_harm_error", b"_harm_error", "_memory_high", b"_memory_high", "_memory_typical", b"_memory_typical", "_sensitivity", b"_sensitivity", "_sensitivity_error", b"_sensitivity_error", "_traffic_high", b"_traffic_high", "_traffic_typical", b"_traffic_typical", "cpu_high", b"cpu_high", "cpu_typical", b"cpu_typical", "harm", b"harm", "harm_error", b"harm_error", "memory_high", b"memory_high", "memory_typical", b"memory_typical", "sensitivity", b"sensitivity", "sensitivity_error", b"sensitivity_error", "traffic_high", b"traffic_high", "traffic_typical", b"traffic_typical", "updated_at", b"updated_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpu_high", b"_cpu_high", "_cpu_typical", b"_cpu_typical", "_memory_high", b"_memory_high", "_memory_typical", b"_memory_typical", "_traffic_high", b"_traffic_high", "_traffic_typical", b"_traffic_typical", "baseline_ipc", b"baseline_ipc", "cpu_high", b"cpu_high", "cpu_typical", b"cpu_typical", "memory_high", b"memory_high", "memory_typical", b"memory_typical", "name", b"name", "observations", b"observations", "traffic_high", b"traffic_high", "traffic_typical", b"traffic_typical", "updated_at", b"updated_at"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpu_high", b"_cpu_high", "_cpu_typical", b"_cpu_typical", "_harm", b"_harm", "_harm_error", b"_harm_error", "_memory_high", b"_memory_high", "_memory_typical", b"_memory_typical", "_sensitivity", b"_sensitivity", "_sensitivity_error", b"_sensitivity_error", "_traffic_high", b"_traffic_high", "_traffic_typical", b"_traffic_typical", "baseline_ipc", b"baseline_ipc", "cpu_high", b"cpu_high", "cpu_typical", b"cpu_typical", "harm", b"harm", "harm_error", b"harm_error", "interference_readings", b"interference_readings", "memory_high", b"memory_high", "memory_typical", b"memory_typical", "name", b"name", "observations", b"observations", "replayed_interference_readings", b"replayed_interference_readings", "replayed_observations", b"replayed_observations", "sensitivity", b"sensitivity", "sensitivity_error", b"sensitivity_error", "traffic_high", b"traffic_high", "traffic_typical", b"traffic_typical", "updated_at", b"updated_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cpu_high: _TypeAlias = _typing.Literal["cpu_high"]  # noqa: Y015
     _WhichOneofArgType__cpu_high: _TypeAlias = _typing.Literal["_cpu_high", b"_cpu_high"]  # noqa: Y015
     _WhichOneofReturnType__cpu_typical: _TypeAlias = _typing.Literal["cpu_typical"]  # noqa: Y015
     _WhichOneofArgType__cpu_typical: _TypeAlias = _typing.Literal["_cpu_typical", b"_cpu_typical"]  # noqa: Y015
+    _WhichOneofReturnType__harm: _TypeAlias = _typing.Literal["harm"]  # noqa: Y015
+    _WhichOneofArgType__harm: _TypeAlias = _typing.Literal["_harm", b"_harm"]  # noqa: Y015
+    _WhichOneofReturnType__harm_error: _TypeAlias = _typing.Literal["harm_error"]  # noqa: Y015
+    _WhichOneofArgType__harm_error: _TypeAlias = _typing.Literal["_harm_error", b"_harm_error"]  # noqa: Y015
     _WhichOneofReturnType__memory_high: _TypeAlias = _typing.Literal["memory_high"]  # noqa: Y015
     _WhichOneofArgType__memory_high: _TypeAlias = _typing.Literal["_memory_high", b"_memory_high"]  # noqa: Y015
     _WhichOneofReturnType__memory_typical: _TypeAlias = _typing.Literal["memory_typical"]  # noqa: Y015
     _WhichOneofArgType__memory_typical: _TypeAlias = _typing.Literal["_memory_typical", b"_memory_typical"]  # noqa: Y015
+    _WhichOneofReturnType__sensitivity: _TypeAlias = _typing.Literal["sensitivity"]  # noqa: Y015
+    _WhichOneofArgType__sensitivity: _TypeAlias = _typing.Literal["_sensitivity", b"_sensitivity"]  # noqa: Y015
+    _WhichOneofReturnType__sensitivity_error: _TypeAlias = _typing.Literal["sensitivity_error"]  # noqa: Y015
+    _WhichOneofArgType__sensitivity_error: _TypeAlias = _typing.Literal["_sensitivity_error", b"_sensitivity_error"]  # noqa: Y015
     _WhichOneofReturnType__traffic_high: _TypeAlias = _typing.Literal["traffic_high"]  # noqa: Y015
     _WhichOneofArgType__traffic_high: _TypeAlias = _typing.Literal["_traffic_high", b"_traffic_high"]  # noqa: Y015
     _WhichOneofReturnType__traffic_typical: _TypeAlias = _typing.Literal["traffic_typical"]  # noqa: Y015
@@ -658,9 +699,17 @@ class Workload(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cpu_typical) -> _WhichOneofReturnType__cpu_typical | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__harm) -> _WhichOneofReturnType__harm | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__harm_error) -> _WhichOneofReturnType__harm_error | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_high) -> _WhichOneofReturnType__memory_high | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_typical) -> _WhichOneofReturnType__memory_typical | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sensitivity) -> _WhichOneofReturnType__sensitivity | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sensitivity_error) -> _WhichOneofReturnType__sensitivity_error | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__traffic_high) -> _WhichOneofReturnType__traffic_high | None: ...
     @_typing.overload
@@ -775,8 +824,11 @@ class ExportSamplesRequest(_message.Message):
     START_FIELD_NUMBER: _builtins.int
     END_FIELD_NUMBER: _builtins.int
     ROLLUPS_FIELD_NUMBER: _builtins.int
+    PODS_FIELD_NUMBER: _builtins.int
     rollups: _builtins.bool
     """The five-minute means, which reach further back, in place of raw samples."""
+    pods: _builtins.bool
+    """Each node's stored pod readings too, after its samples."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Empty for all."""
@@ -794,14 +846,51 @@ class ExportSamplesRequest(_message.Message):
         start: _timestamp_pb2.Timestamp | None = ...,
         end: _timestamp_pb2.Timestamp | None = ...,
         rollups: _builtins.bool = ...,
+        pods: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "start", b"start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "nodes", b"nodes", "rollups", b"rollups", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "nodes", b"nodes", "pods", b"pods", "rollups", b"rollups", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ExportSamplesRequest: _TypeAlias = ExportSamplesRequest  # noqa: Y015
+
+@_typing.final
+class PodSample(_message.Message):
+    """One pod's means over about five minutes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIME_FIELD_NUMBER: _builtins.int
+    DURATION_FIELD_NUMBER: _builtins.int
+    READING_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    duration: _builtins.float
+    """The seconds of it in which the pod was there."""
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp:
+        """The end of that time."""
+
+    @_builtins.property
+    def reading(self) -> _reading_pb2.PodReading: ...
+    @_builtins.property
+    def description(self) -> _reading_pb2.PodDescription: ...
+    def __init__(
+        self,
+        *,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        duration: _builtins.float = ...,
+        reading: _reading_pb2.PodReading | None = ...,
+        description: _reading_pb2.PodDescription | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "reading", b"reading", "time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "duration", b"duration", "reading", b"reading", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PodSample: _TypeAlias = PodSample  # noqa: Y015
 
 @_typing.final
 class ExportSamplesResponse(_message.Message):
@@ -811,6 +900,7 @@ class ExportSamplesResponse(_message.Message):
     SAMPLES_FIELD_NUMBER: _builtins.int
     SYSTEMS_DONE_FIELD_NUMBER: _builtins.int
     SYSTEMS_TOTAL_FIELD_NUMBER: _builtins.int
+    POD_SAMPLES_FIELD_NUMBER: _builtins.int
     systems_done: _builtins.int
     """For a progress bar."""
     systems_total: _builtins.int
@@ -820,6 +910,8 @@ class ExportSamplesResponse(_message.Message):
 
     @_builtins.property
     def samples(self) -> _containers.RepeatedCompositeFieldContainer[_reading_pb2.Sample]: ...
+    @_builtins.property
+    def pod_samples(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodSample]: ...
     def __init__(
         self,
         *,
@@ -827,10 +919,11 @@ class ExportSamplesResponse(_message.Message):
         samples: _abc.Iterable[_reading_pb2.Sample] | None = ...,
         systems_done: _builtins.int = ...,
         systems_total: _builtins.int = ...,
+        pod_samples: _abc.Iterable[Global___PodSample] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["samples", b"samples", "source", b"source", "systems_done", b"systems_done", "systems_total", b"systems_total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pod_samples", b"pod_samples", "samples", b"samples", "source", b"source", "systems_done", b"systems_done", "systems_total", b"systems_total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

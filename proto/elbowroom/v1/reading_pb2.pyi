@@ -343,6 +343,79 @@ class PodColumns(_message.Message):
 Global___PodColumns: _TypeAlias = PodColumns  # noqa: Y015
 
 @_typing.final
+class PodDescription(_message.Message):
+    """Who a pod is. An agent never knows this: it comes from the Kubernetes API, or from a trace."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UID_FIELD_NUMBER: _builtins.int
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    WORKLOAD_FIELD_NUMBER: _builtins.int
+    BORROWER_FIELD_NUMBER: _builtins.int
+    CPU_REQUESTED_FIELD_NUMBER: _builtins.int
+    MEMORY_REQUESTED_FIELD_NUMBER: _builtins.int
+    RELEASE_FIELD_NUMBER: _builtins.int
+    uid: _builtins.str
+    """As in PodReading."""
+    namespace: _builtins.str
+    name: _builtins.str
+    workload: _builtins.str
+    """namespace/Kind/name"""
+    borrower: _builtins.bool
+    cpu_requested: _builtins.float
+    """Logical CPUs, and bytes."""
+    memory_requested: _builtins.float
+    release: _builtins.str
+    """The same for the pods of a workload that run the same version of it."""
+    def __init__(
+        self,
+        *,
+        uid: _builtins.str = ...,
+        namespace: _builtins.str | None = ...,
+        name: _builtins.str | None = ...,
+        workload: _builtins.str | None = ...,
+        borrower: _builtins.bool | None = ...,
+        cpu_requested: _builtins.float | None = ...,
+        memory_requested: _builtins.float | None = ...,
+        release: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_borrower", b"_borrower", "_cpu_requested", b"_cpu_requested", "_memory_requested", b"_memory_requested", "_name", b"_name", "_namespace", b"_namespace", "_release", b"_release", "_workload", b"_workload", "borrower", b"borrower", "cpu_requested", b"cpu_requested", "memory_requested", b"memory_requested", "name", b"name", "namespace", b"namespace", "release", b"release", "workload", b"workload"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_borrower", b"_borrower", "_cpu_requested", b"_cpu_requested", "_memory_requested", b"_memory_requested", "_name", b"_name", "_namespace", b"_namespace", "_release", b"_release", "_workload", b"_workload", "borrower", b"borrower", "cpu_requested", b"cpu_requested", "memory_requested", b"memory_requested", "name", b"name", "namespace", b"namespace", "release", b"release", "uid", b"uid", "workload", b"workload"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__borrower: _TypeAlias = _typing.Literal["borrower"]  # noqa: Y015
+    _WhichOneofArgType__borrower: _TypeAlias = _typing.Literal["_borrower", b"_borrower"]  # noqa: Y015
+    _WhichOneofReturnType__cpu_requested: _TypeAlias = _typing.Literal["cpu_requested"]  # noqa: Y015
+    _WhichOneofArgType__cpu_requested: _TypeAlias = _typing.Literal["_cpu_requested", b"_cpu_requested"]  # noqa: Y015
+    _WhichOneofReturnType__memory_requested: _TypeAlias = _typing.Literal["memory_requested"]  # noqa: Y015
+    _WhichOneofArgType__memory_requested: _TypeAlias = _typing.Literal["_memory_requested", b"_memory_requested"]  # noqa: Y015
+    _WhichOneofReturnType__name: _TypeAlias = _typing.Literal["name"]  # noqa: Y015
+    _WhichOneofArgType__name: _TypeAlias = _typing.Literal["_name", b"_name"]  # noqa: Y015
+    _WhichOneofReturnType__namespace: _TypeAlias = _typing.Literal["namespace"]  # noqa: Y015
+    _WhichOneofArgType__namespace: _TypeAlias = _typing.Literal["_namespace", b"_namespace"]  # noqa: Y015
+    _WhichOneofReturnType__release: _TypeAlias = _typing.Literal["release"]  # noqa: Y015
+    _WhichOneofArgType__release: _TypeAlias = _typing.Literal["_release", b"_release"]  # noqa: Y015
+    _WhichOneofReturnType__workload: _TypeAlias = _typing.Literal["workload"]  # noqa: Y015
+    _WhichOneofArgType__workload: _TypeAlias = _typing.Literal["_workload", b"_workload"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__borrower) -> _WhichOneofReturnType__borrower | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cpu_requested) -> _WhichOneofReturnType__cpu_requested | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_requested) -> _WhichOneofReturnType__memory_requested | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__name) -> _WhichOneofReturnType__name | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__namespace) -> _WhichOneofReturnType__namespace | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__release) -> _WhichOneofReturnType__release | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__workload) -> _WhichOneofReturnType__workload | None: ...
+
+Global___PodDescription: _TypeAlias = PodDescription  # noqa: Y015
+
+@_typing.final
 class PodReadings(_message.Message):
     """One look at all the pods of a machine."""
 
@@ -353,6 +426,7 @@ class PodReadings(_message.Message):
     UNKNOWN_REASON_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
     MEMORY_LIMITED_FIELD_NUMBER: _builtins.int
+    DESCRIPTIONS_FIELD_NUMBER: _builtins.int
     duration: _builtins.float
     """Seconds since the last look."""
     unknown_reason: _builtins.str
@@ -369,6 +443,10 @@ class PodReadings(_message.Message):
     def memory_limited(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The UIDs of the pods that waited for memory and met a memory limit of their own. It is not stored in history."""
 
+    @_builtins.property
+    def descriptions(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodDescription]:
+        """For a replayed or simulated node, which no cluster can name the pods of. Passed over for a live one."""
+
     def __init__(
         self,
         *,
@@ -377,10 +455,11 @@ class PodReadings(_message.Message):
         unknown_reason: _builtins.str = ...,
         columns: Global___PodColumns | None = ...,
         memory_limited: _abc.Iterable[_builtins.str] | None = ...,
+        descriptions: _abc.Iterable[Global___PodDescription] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "duration", b"duration", "memory_limited", b"memory_limited", "readings", b"readings", "unknown_reason", b"unknown_reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "descriptions", b"descriptions", "duration", b"duration", "memory_limited", b"memory_limited", "readings", b"readings", "unknown_reason", b"unknown_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -32,7 +32,7 @@ def test_a_pods_cost_is_what_its_next_replica_loses(scorer):
     first, second = pod(2, 8 * GIB), pod(2, 8 * GIB)
     before = on(world, "b", first)
     assert before.scores == world.scores(first)["b"]
-    assert (before.costs > 0) == (scorer != "stall")
+    assert (before.costs > 0) == (scorer not in ("stall", "interference"))
     reserve(world, "b", first)
     assert world.scores(second)["b"] == pytest.approx(before.scores - before.costs)
 

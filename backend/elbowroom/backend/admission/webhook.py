@@ -125,7 +125,7 @@ class Webhook:
             volumes, own = await lookups.volume_selectors(self._client, namespace, pod.spec), constraints_of(plain.spec)
             constraints = Constraints((*own.selectors, *(volumes or ())), own.tolerations)
             borrower = ClusterPod(requests=requests, constraints=constraints, admission=admission)
-            doubt = "a volume that is not made yet" if volumes is None else _doubt(pod.spec)
+            doubt = "a volume that is not made yet" if volumes is None else pod.spec.doubt()
             await self._reserve(borrower, doubt, bool(request.dry_run))
         for warning in conversion.warnings:
             log.info("in %r, %r", namespace, warning)
@@ -148,18 +148,6 @@ class Webhook:
         if doubt:
             raise _NoOfferError(f"it has {doubt}, and not every node that it may run on has {wanted} to lend")
         raise _NoOfferError(f"no node that it may run on has an offer with room for {wanted}")
-
-
-def _doubt(spec: Spec) -> str | None:
-    """What could tie the pod to nodes that only the scheduler can tell."""
-    affinities = (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity) if spec.affinity else ()
-    if any(each and each.required for each in affinities):
-        return "a required affinity to other pods"
-    if any(each.when_unsatisfiable == "DoNotSchedule" for each in spec.topology_spread_constraints or ()):
-        return "a topology spread that must hold"
-    if any(port.host_port for _, container in spec.located() for port in container.ports or ()):
-        return "a host port"
-    return "a claim on a device" if spec.resource_claims else None
 
 
 def _is_burstable(spec: Spec) -> bool:

@@ -105,6 +105,17 @@ class Spec(Wire):
         lists = {"containers": self.containers, "initContainers": self.init_containers or []}
         return [(f"/spec/{key}/{index}", each) for key, found in lists.items() for index, each in enumerate(found)]
 
+    def doubt(self) -> str | None:
+        """What could tie the pod to nodes that only the scheduler can tell."""
+        affinities = (self.affinity.pod_affinity, self.affinity.pod_anti_affinity) if self.affinity else ()
+        if any(each and each.required for each in affinities):
+            return "a required affinity to other pods"
+        if any(each.when_unsatisfiable == "DoNotSchedule" for each in self.topology_spread_constraints or ()):
+            return "a topology spread that must hold"
+        if any(port.host_port for _, container in self.located() for port in container.ports or ()):
+            return "a host port"
+        return "a claim on a device" if self.resource_claims else None
+
 
 class Pod(wire.Object):
     spec: Spec = msgspec.field(default_factory=Spec)

@@ -14,11 +14,11 @@ from elbowroom.backend.security.guard import Guard
 from elbowroom.backend.store import actions
 from elbowroom.backend.store.actions import ActionRow
 from elbowroom.backend.store.database import Database
-from elbowroom.backend.store.schema import MAX_WORKLOAD_LENGTH
 from elbowroom.v1 import enforcement_pb2 as pb
 from elbowroom.v1 import enforcement_pb2_grpc, limits
 from elbowroom.v1.errors import ElbowroomError
 from elbowroom.v1.identity import is_node_name
+from elbowroom.v1.limits import MAX_WORKLOAD_LENGTH
 
 _ACTIONS = ("limit", "repair", "reclaim", "restore", "release")
 _OUTCOMES = ("done", "dry-run", "failed")

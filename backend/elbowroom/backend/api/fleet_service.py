@@ -60,14 +60,14 @@ class FleetService(fleet_pb2_grpc.FleetServiceServicer):
     def _why_unknown(self, system: System | None, namespace: str) -> str | None:
         if (reason := self._fleet.why_pods_are_unknown(system, self._clock())) or system is None:
             return reason
-        if namespace and system.pods and not self._fleet.cluster.pods_on(system.name):
+        if namespace and system.pods and not self._fleet.pods_of(system):
             return "their namespaces are not known: the backend must watch their cluster"
         return None
 
     def _add_pods(self, system: System, namespace: str, response: pb.ListPodsResponse) -> None:
         now = self._clock()
         for reading in system.pods.readings():
-            pod = messages.pod_identity(self._fleet.cluster, system.name, reading.uid)
+            pod = messages.pod_identity(self._fleet, system, reading.uid)
             if not namespace or pod.namespace == namespace:
                 response.pods.add(
                     pod=pod,
@@ -83,8 +83,8 @@ class FleetService(fleet_pb2_grpc.FleetServiceServicer):
                 continue
             if reason := self._why_unknown(system, request.namespace):
                 unknown[key] = reason
-            else:
-                victims += [messages.victim(self._fleet.cluster, key, each) for each in self._neighbours.findings(key)]
+            elif system is not None:
+                victims += [messages.victim(self._fleet, system, each) for each in self._neighbours.findings(key)]
         wanted = [victim for victim in victims if request.namespace in ("", victim.pod.namespace)]
         wanted.sort(key=lambda victim: -victim.estimated_slowdown)
         return pb.ListVictimsResponse(victims=wanted[:_MOST_VICTIMS], unknown_nodes=unknown)
@@ -93,8 +93,15 @@ class FleetService(fleet_pb2_grpc.FleetServiceServicer):
         prefix, profiles = request.namespace and f"{request.namespace}/", self._workloads.profiles
         names = sorted(name for name in profiles if name.startswith(prefix))
         names, token = _page(names, request.page_token, request.page_size, _ROWS_A_PAGE)
-        found = [messages.workload(name, profiles[name]) async for name in paced(names) if name in profiles]
-        return pb.ListWorkloadsResponse(workloads=found, next_page_token=token)
+        learned = self._fleet.interference
+        found = [
+            messages.workload(name, profiles[name], learned.of(name.partition("#")[0]))
+            async for name in paced(names)
+            if name in profiles
+        ]
+        return pb.ListWorkloadsResponse(
+            workloads=found, next_page_token=token, interference_hindrance=learned.hindrance()
+        )
 
     async def GetHistory(self, request: pb.GetHistoryRequest, context: Context) -> pb.GetHistoryResponse:
         async with history_calls.translated(context):

@@ -12,7 +12,7 @@ from elbowroom.backend.api import messages
 from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.sources import Registration, Source
 from elbowroom.backend.store import history as stored
-from elbowroom.backend.store import systems
+from elbowroom.backend.store import pods, systems
 from elbowroom.backend.store.database import Database
 from elbowroom.v1 import fleet_pb2 as pb
 from elbowroom.v1 import reading_pb2
@@ -20,7 +20,7 @@ from elbowroom.v1.errors import ElbowroomError
 from elbowroom.v1.limits import LAST_SECOND, MAX_NAME_LENGTH
 
 _BUCKETS, _MOST_BUCKETS = 300, 2000
-_READINGS_A_PAGE = 3000
+_READINGS_A_PAGE, _PODS_A_PAGE = 3000, 2000
 
 
 class _UnknownNodeError(LookupError):
@@ -45,8 +45,8 @@ async def translated(context: grpc.aio.ServicerContext[Any, Any]) -> AsyncIterat
 
 
 async def history(fleet: Fleet, database: Database, request: pb.GetHistoryRequest, now: float) -> pb.GetHistoryResponse:
-    end = _moment(request, "end", now)
-    start = _moment(request, "start", end - 3600)
+    end = moment(request, "end", now)
+    start = moment(request, "start", end - 3600)
     if not (start < end and 0 <= request.step <= end):
         raise _BadRangeError("the start must come before the end, and the step must be a number of seconds")
     step = max(request.step or (end - start) / _BUCKETS, (end - start) / _MOST_BUCKETS)
@@ -60,11 +60,17 @@ async def history(fleet: Fleet, database: Database, request: pb.GetHistoryReques
 
 
 async def export(database: Database, request: pb.ExportSamplesRequest) -> AsyncIterator[pb.ExportSamplesResponse]:
-    start, end = _moment(request, "start", -math.inf), _moment(request, "end", math.inf)
+    start, end = moment(request, "start", -math.inf), moment(request, "end", math.inf)
 
     def page(connection: Connection, system_id: int, after: int | None, limit: int) -> list[reading_pb2.Sample]:
         samples = stored.export(connection, system_id, start, end, after, limit, request.rollups)
         return [messages.sample(sample) for sample in samples]
+
+    def pod_page(
+        connection: Connection, system_id: int, after: pods.PodRow | None
+    ) -> tuple[pods.PodRow, list[pb.PodSample]] | None:
+        rows = pods.export(connection, system_id, start, end, after, _PODS_A_PAGE)
+        return (rows[-1], [messages.pod_sample(row) for row in rows]) if rows else None
 
     records = await database.run(_named, list(request.nodes))
     for done, (source, registration) in enumerate(records):
@@ -74,6 +80,15 @@ async def export(database: Database, request: pb.ExportSamplesRequest) -> AsyncI
             yield pb.ExportSamplesResponse(
                 source=messages.source(source, registration.uuid),
                 samples=samples,
+                systems_done=done,
+                systems_total=len(records),
+            )
+        last = None
+        while request.pods and (found := await database.run(pod_page, registration.system_id, last)):
+            last, pod_samples = found
+            yield pb.ExportSamplesResponse(
+                source=messages.source(source, registration.uuid),
+                pod_samples=pod_samples,
                 systems_done=done,
                 systems_total=len(records),
             )
@@ -91,10 +106,10 @@ def _named(connection: Connection, names: list[str]) -> list[tuple[Source, Regis
     return [each for each in records if not names or each[0].claim.name in wanted or each[1].uuid in uuids]
 
 
-def _moment(request: Any, field: str, default: float) -> float:
+def moment(request: Any, field: str, default: float) -> float:
     if not request.HasField(field):
         return default
-    moment = getattr(request, field)
-    if not 0 <= moment.seconds < LAST_SECOND:
+    time = getattr(request, field)
+    if not 0 <= time.seconds < LAST_SECOND:
         raise _BadRangeError(f"the {field} is not between the years 1970 and 3000")
-    return float(moment.seconds + moment.nanos / 1e9)
+    return float(time.seconds + time.nanos / 1e9)

@@ -7,14 +7,16 @@ import msgspec
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from elbowroom.backend.fleet.blame import Finding
-from elbowroom.backend.fleet.cluster import Cluster
 from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.fleet.warnings import warnings
 from elbowroom.backend.fleet.workloads import Profile
+from elbowroom.backend.interference.figures import Figures
+from elbowroom.backend.pod_readings import PodDescription
 from elbowroom.backend.readings import Sample
 from elbowroom.backend.sources import Source, Topology
 from elbowroom.backend.store.history import Bucket
+from elbowroom.backend.store.pods import PodRow
 from elbowroom.v1 import fleet_pb2, reading_pb2, source_pb2
 
 
@@ -55,6 +57,13 @@ def sample(stored: Sample) -> reading_pb2.Sample:
         duration=stored.duration,
         machine=fields(stored.machine),
         sockets=_each(stored.sockets),
+    )
+
+
+def pod_sample(row: PodRow) -> fleet_pb2.PodSample:
+    description = PodDescription(row.reading.uid, *msgspec.structs.astuple(row)[5:])
+    return fleet_pb2.PodSample(
+        time=timestamp(row.time_us), duration=row.duration, reading=fields(row.reading), description=fields(description)
     )
 
 
@@ -103,8 +112,8 @@ def node_status(fleet: Fleet, name: str, system: System | None, now: float) -> f
     return status
 
 
-def pod_identity(cluster: Cluster, node: str, cgroup_uid: str) -> fleet_pb2.PodIdentity:
-    pod = cluster.pods_on(node).get(cgroup_uid)
+def pod_identity(fleet: Fleet, system: System, cgroup_uid: str) -> fleet_pb2.PodIdentity:
+    pod, node = fleet.pods_of(system).get(cgroup_uid), system.name
     if pod is None:
         return fleet_pb2.PodIdentity(uid=cgroup_uid, node=node)
     return fleet_pb2.PodIdentity(
@@ -113,19 +122,19 @@ def pod_identity(cluster: Cluster, node: str, cgroup_uid: str) -> fleet_pb2.PodI
         namespace=pod.namespace,
         name=pod.name,
         workload=pod.workload,
-        borrower=cluster.is_borrower(pod),
+        borrower=fleet.cluster.is_borrower(pod),
     )
 
 
-def victim(cluster: Cluster, node: str, finding: Finding) -> fleet_pb2.Victim:
+def victim(fleet: Fleet, system: System, finding: Finding) -> fleet_pb2.Victim:
     return fleet_pb2.Victim(
-        pod=pod_identity(cluster, node, finding.uid),
+        pod=pod_identity(fleet, system, finding.uid),
         symptom=finding.symptom,
         estimated_slowdown=finding.estimated_slowdown,
         evidence=finding.evidence,
         suspects=[
             fleet_pb2.Suspect(
-                pod=pod_identity(cluster, node, each.uid),
+                pod=pod_identity(fleet, system, each.uid),
                 method=each.method,
                 strength=each.strength,
                 evidence=each.evidence,
@@ -135,11 +144,18 @@ def victim(cluster: Cluster, node: str, finding: Finding) -> fleet_pb2.Victim:
     )
 
 
-def workload(name: str, profile: Profile) -> fleet_pb2.Workload:
+def workload(name: str, profile: Profile, figures: Figures) -> fleet_pb2.Workload:
     return fleet_pb2.Workload(
         name=name,
         updated_at=timestamp(profile.updated_at * 1e6),
         observations=profile.observations,
         baseline_ipc=profile.baselines(),
+        replayed_observations=min(profile.replayed, profile.observations),
+        sensitivity=figures.sensitivity,
+        sensitivity_error=figures.sensitivity_error,
+        harm=figures.harm,
+        harm_error=figures.harm_error,
+        interference_readings=figures.readings,
+        replayed_interference_readings=figures.replayed_readings,
         **profile.summary(),
     )

@@ -57,32 +57,49 @@ class Finding:
 
 def find_victims(window: Window) -> list[Finding]:
     """Worst first."""
-    found = [finding for pod in range(len(window.uids)) if (finding := _examine(window, pod))]
+    harmed = (window.slowdown > 1) | (window.cpu_stall > HIGH_STALL) | (window.memory_stall > HIGH_STALL)
+    candidates = np.flatnonzero(harmed.sum(axis=0) >= _LEAST_HARMED).tolist()
+    found = [finding for pod in candidates if (finding := _examine(window, pod))]
     # A hog waits for the CPU too, in its own bursts. That does not make it anyone's victim.
     hogs = {suspect.uid for each in found for suspect in each.suspects if suspect.method == "correlation"}
     kept = [each for each in found if each.uid not in hogs or any(s.method == "correlation" for s in each.suspects)]
     return sorted(kept, key=lambda finding: -finding.estimated_slowdown)
 
 
+def slowdowns(window: Window, finding: Finding) -> list[float | None]:
+    """The victim's in each reading, or None where it did not show the symptom."""
+    harm, threshold = _symptoms(window, window.uids.index(finding.uid))[finding.symptom]
+    return [_slowdown(finding.symptom, level) if level > threshold else None for level in harm.tolist()]
+
+
+def _symptoms(window: Window, pod: int) -> dict[Symptom, tuple[Floats, float]]:
+    """Each one's level in every reading, and the level above which it counts."""
+    return {
+        "ipc": (window.slowdown[:, pod] - 1, 0.0),
+        "cpu_stall": (window.cpu_stall[:, pod], HIGH_STALL),
+        "memory_stall": (window.memory_stall[:, pod], HIGH_STALL),
+    }
+
+
+def _slowdown(symptom: Symptom, level: float) -> float:
+    return 1 + level if symptom == "ipc" else 1 / (1 - min(level, 0.99))
+
+
 def _examine(window: Window, pod: int) -> Finding | None:
-    symptoms: tuple[tuple[Symptom, Floats, float], ...] = (
-        ("ipc", window.slowdown[:, pod] - 1, 0.0),
-        ("cpu_stall", window.cpu_stall[:, pod], HIGH_STALL),
-        ("memory_stall", window.memory_stall[:, pod], HIGH_STALL),
-    )
-    for symptom, harm, threshold in symptoms:
+    for symptom, (harm, threshold) in _symptoms(window, pod).items():
         harmed = harm > threshold
         count, measured = int(harmed.sum()), int(np.isfinite(harm).sum())
         if count < max(_LEAST_HARMED, _LEAST_HARMED_SHARE * measured) or not harmed[-RECENT:].any():
             continue
         level = float(harm[harmed].mean())
         if symptom == "ipc":
-            slowdown, what = 1 + level, f"IPC {level / (1 + level):.0%} below its workload's baseline"
+            what = f"IPC {level / (1 + level):.0%} below its workload's baseline"
         else:
             resource = "a CPU, apart from its own limit," if symptom == "cpu_stall" else "memory"
-            slowdown, what = 1 / (1 - min(level, 0.99)), f"waited for {resource} {level:.0%} of the time"
+            what = f"waited for {resource} {level:.0%} of the time"
         suspects = _suspects(window, pod, symptom, harm, lasting=bool(np.all(~(harm[-RECENT:] <= threshold))))
-        return Finding(window.uids[pod], symptom, slowdown, f"{what} in {count} of {measured} readings", suspects)
+        evidence = f"{what} in {count} of {measured} readings"
+        return Finding(window.uids[pod], symptom, _slowdown(symptom, level), evidence, suspects)
     return None
 
 

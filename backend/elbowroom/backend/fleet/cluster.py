@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 import msgspec
 
 from elbowroom.backend import names
-from elbowroom.backend.fleet.constraints import Constraints, Taint
+from elbowroom.backend.fleet.constraints import Constraints, PodTerm, Taint
 from elbowroom.backend.fleet.generations import Generations
+from elbowroom.backend.pod_readings import PodDescription
 
 
 class Resources(msgspec.Struct, frozen=True, gc=False):
@@ -43,6 +44,9 @@ class ClusterPod(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     admission: str = ""  # names the webhook's call that made it a borrower
     constraints: Constraints | None = None  # kept only until it is bound
     passed_over: bool = False  # the scheduler has found no node for it
+    release: str = ""  # tells one version of its workload from the next
+    movable: str | None = None  # its label of that name
+    repels: tuple[PodTerm, ...] = ()  # the pods that its anti-affinity keeps away
 
     @property
     def eviction_rank(self) -> tuple[bool, int]:
@@ -55,9 +59,28 @@ class ClusterPod(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
         return self.config_hash or self.uid
 
     @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
     def key(self) -> str:
         """What tells it from other pods, also when it was written by hand and has no UID."""
-        return self.uid or f"{self.namespace}/{self.name}"
+        return self.uid or self.full_name
+
+
+def traced_pod(node: str, pod: PodDescription) -> ClusterPod:
+    """A pod that a trace describes, as the watch would show it while it runs."""
+    return ClusterPod(
+        uid=pod.uid,
+        namespace=pod.namespace or "default",
+        name=pod.name or pod.uid,
+        node=node,
+        workload=pod.workload,
+        requests=Resources(round(1000 * (pod.cpu_requested or 0)), round(pod.memory_requested or 0)),
+        evictable=bool(pod.borrower),
+        started_at=0.0,
+        release=pod.release or "",
+    )
 
 
 class ClusterNode(msgspec.Struct, frozen=True):
@@ -122,6 +145,11 @@ class Cluster:
             return False
         extended = pod.requests.extended
         return pod.evictable or (bool(extended) and any(n > 0 and key in self.offer_resources for key, n in extended))
+
+    def describe(self, uid: str, pod: ClusterPod) -> PodDescription:
+        requested = pod.requests.cpu_millicores / 1000, float(pod.requests.memory_bytes)
+        borrower, release = self.is_borrower(pod), pod.release or None
+        return PodDescription(uid, pod.namespace, pod.name, pod.workload, borrower, *requested, release)
 
     def use_offer_resources(self, resources: frozenset[str], memory: str = names.MEMORY_RESOURCE) -> None:
         """A pod that requests one of these is a borrower. `memory` is the one that stands for memory."""

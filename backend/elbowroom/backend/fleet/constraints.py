@@ -79,3 +79,25 @@ class Constraints(msgspec.Struct, frozen=True, gc=False):
         return all(any(each.tolerates(taint) for each in self.tolerations) for taint in barriers) and all(
             any(term.matches(name, labels) for term in each.node_selector_terms or ()) for each in self.selectors
         )
+
+
+class LabelSelector(msgspec.Struct, frozen=True, gc=False, rename="camel"):
+    match_labels: dict[str, str] | None = None
+    match_expressions: tuple[Requirement, ...] | None = None
+
+
+class PodTerm(msgspec.Struct, frozen=True, gc=False, rename="camel"):
+    """A term of one pod's affinity or anti-affinity to others."""
+
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] | None = None
+    namespace_selector: LabelSelector | None = None
+
+    def may_match(self, own_namespace: str, namespace: str, labels: Mapping[str, str]) -> bool:
+        """A selector of namespaces is taken to select every one."""
+        selector = self.label_selector
+        if selector is None or not (self.namespace_selector or namespace in (self.namespaces or (own_namespace,))):
+            return False
+        stated = (selector.match_labels or {}).items() <= labels.items()
+        return stated and all(each.holds(labels) for each in selector.match_expressions or ())

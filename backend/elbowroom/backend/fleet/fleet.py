@@ -8,7 +8,7 @@ import msgspec
 
 from elbowroom.backend import names
 from elbowroom.backend.fleet import rules
-from elbowroom.backend.fleet.cluster import Cluster
+from elbowroom.backend.fleet.cluster import Cluster, ClusterPod, traced_pod
 from elbowroom.backend.fleet.facts import NodeFacts, NodeSettings, node_facts
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.pod_readings import PodReadings
@@ -55,6 +55,19 @@ class Fleet:
         if self.state(system, now) != "fresh":
             return "the node is stale"
         return system.why_pods_are_unknown(system.observed_at)
+
+    def pods_of(self, system: System) -> Mapping[str, ClusterPod]:
+        """Who a system's pods are, by the UID under which it reports them: as its trace says, or else the cluster."""
+        return system.traced_pods or self.cluster.pods_on(system.name)
+
+    def teaching_pods(self, system: System) -> Mapping[str, ClusterPod]:
+        """Those of `pods_of` that may be learned from. A trace teaches nothing about pods that it did not name."""
+        return self.cluster.pods_on(system.name) if system.is_live else system.traced_pods
+
+    def borrowers_of(self, system: System) -> Mapping[str, ClusterPod]:
+        if system.traced_pods:
+            return {uid: pod for uid, pod in system.traced_pods.items() if pod.evictable}
+        return self.cluster.borrowers_on(system.name)
 
     def facts(self, name: str) -> NodeFacts:
         node = self.cluster.nodes.get(name)
@@ -136,8 +149,10 @@ class Fleet:
             return False
         system.pods, system.pods_observed_at, system.pods_unknown = pods.table, observed_at, pods.unknown_reason
         system.pods_expire_at = observed_at + max(self.stale_after, 3 * pods.duration)
+        if not system.is_live:
+            system.traced_pods = {pod.uid: traced_pod(system.name, pod) for pod in pods.descriptions if pod.name}
         if self._keeps_averages:
-            system.sum_up_pods(self.cluster.borrowers_on(system.name))
+            system.sum_up_pods(self.borrowers_of(system))
         return True
 
     def forget(self, system: System) -> None:

@@ -1,4 +1,4 @@
-"""Keeps the last few minutes of each node's pod readings, so that noisy neighbours can be named. It only reports."""
+"""Keeps the last few minutes of each node's pod readings, so that noisy neighbours can be named."""
 
 import math
 import time
@@ -8,13 +8,14 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from elbowroom.backend.fleet.blame import HIGH_STALL, RECENT, Finding, Window, find_victims
+from elbowroom.backend.fleet.blame import HIGH_STALL, RECENT, Finding, Window, find_victims, slowdowns
 from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.fleet.workloads import Workloads
 from elbowroom.backend.pod_readings import POD_ROWS, PodReading, PodReadings
 
 _KEPT = 20  # readings: five minutes at the default interval
+_NOW = 3  # readings
 # What each of Window's arrays is made from.
 _CHANNELS = ("cpu_used", "memory_used", "memory_bytes_per_second", "cpu_pressure", "memory_pressure", "ipc")
 _SOURCE_ROWS, _STALLS = np.array([POD_ROWS[name] for name in _CHANNELS]), slice(3, 5)
@@ -23,11 +24,12 @@ _LARGEST = 60000.0  # half precision ends at 65504
 
 
 class _History:
-    __slots__ = ("frames", "observed_at", "since_harm")
+    __slots__ = ("frames", "observed_at", "since_harm", "spans")
 
     def __init__(self) -> None:
         # Half precision is plenty for a correlation, and 150,000 pods fit in 50 MB.
         self.frames: deque[tuple[tuple[str, ...], NDArray[np.float16]]] = deque(maxlen=_KEPT)
+        self.spans: deque[tuple[float, float]] = deque(maxlen=_KEPT)  # when each frame began and ended
         self.observed_at = -math.inf
         self.since_harm = RECENT
 
@@ -40,17 +42,32 @@ class Neighbours:
     def findings(self, node: str) -> list[Finding]:
         """The node's victims, worst first. None on stale data."""
         system = self._fleet.nodes.get(node)
-        history = self._histories.get(system) if system else None
-        if system is None or history is None or history.since_harm >= RECENT:
+        if system is None or not self.may_have_victims(system) or self._fleet.state(system, self._clock()) != "fresh":
             return []
-        if self._fleet.state(system, self._clock()) != "fresh":
-            return []
+        return find_victims(self.window(system)[0])
+
+    def is_harmed_now(self, system: System, finding: Finding) -> bool:
+        """A finding outlasts its harm by minutes. Pods are counted in turns, so the last reading alone will not do."""
+        return any(slowdowns(self.window(system)[0], finding)[-_NOW:])
+
+    def can_judge(self, system: System, uid: str) -> bool:
+        """Whether the pod has enough fresh readings for no finding to mean no harm."""
+        frames = self._histories[system].frames if system in self._histories else ()
+        read = sum(uid in uids for uids, _ in frames)
+        return read >= _NOW and uid in system.pods and not self._fleet.why_pods_are_unknown(system, self._clock())
+
+    def may_have_victims(self, system: System) -> bool:
+        return system in self._histories and self._histories[system].since_harm < RECENT
+
+    def window(self, system: System) -> tuple[Window, list[tuple[float, float]]]:
+        """With the start and the end of each of its readings."""
+        history = self._histories[system]
         uids = history.frames[-1][0]  # pods that have gone are neither victims nor suspects
         column = {uid: index for index, uid in enumerate(uids)}
         values = np.full((len(history.frames), len(uids) + 1, len(_CHANNELS)), np.nan)
         for row, (then, frame) in zip(values, history.frames, strict=True):
             row[[column.get(uid, -1) for uid in then]] = frame.T
-        return find_victims(Window(uids, system.average.cpu_used or 0.0, *values[:, :-1].transpose(2, 0, 1)))
+        return Window(uids, system.average.cpu_used or 0.0, *values[:, :-1].transpose(2, 0, 1)), list(history.spans)
 
     def suspects(self, node: str) -> set[str]:
         """The cgroup UIDs of the pods that any finding on the node names."""
@@ -64,6 +81,7 @@ class Neighbours:
         if history is None or system.pods_observed_at - history.observed_at > _KEPT * max(pods.duration, 15):
             history = self._histories[system] = _History()
         history.observed_at = system.pods_observed_at
+        history.spans.append((history.observed_at - pods.duration, history.observed_at))
         history.since_harm += 1
         machine, table = system.average, pods.table
         frame = table.numbers.take(_SOURCE_ROWS, axis=0)

@@ -6,6 +6,7 @@ from collections.abc import Collection
 import msgspec
 import numpy as np
 
+from elbowroom.backend.fleet.cluster import ClusterPod
 from elbowroom.backend.fleet.contention import NO_STALLS, pod_stalls
 from elbowroom.backend.pod_readings import NO_PODS
 from elbowroom.backend.readings import SIGNALS, Reading, Sample, ipc_of
@@ -37,6 +38,7 @@ class System:
         "socket_averages",
         "source",
         "stored_source",
+        "traced_pods",
         "uuid",
     )
 
@@ -53,6 +55,7 @@ class System:
         self.pods = NO_PODS  # by the UID in their cgroup's name
         self.pods_observed_at = self.pods_expire_at = -math.inf
         self.pods_unknown: str | None = "the agent has not reported pods"  # why `pods` is empty, if it should not be
+        self.traced_pods: dict[str, ClusterPod] = {}  # who they are, if a trace says so
         self.pod_stalls = NO_STALLS
         self.memory_outside_pods: float | None = None  # bytes, when the pods were last read
         self.contention: float | None = None  # the worst pressure of about the last 20 s, less harmless waiting

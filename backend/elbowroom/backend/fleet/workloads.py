@@ -19,7 +19,7 @@ _FADE_EVERY_SECONDS = 600.0
 _MOST_WEIGHT = 60.0  # seconds
 _ENOUGH_FOR_DEMAND = 4  # readings: a minute of one pod
 _ENOUGH_FOR_BASELINE = 8
-_LEAST_CPU_FOR_IPC = 0.25  # a nearly idle pod's IPC tells of cold caches, not of its neighbours
+LEAST_CPU_FOR_IPC = 0.25  # a nearly idle pod's IPC tells of cold caches, not of its neighbours
 _LEAST_SLOWDOWN = 1.15
 # Harmed readings barely count, so that a victim does not teach its harm as normal, while a new release that
 # really has a lower IPC is accepted within a day or two.
@@ -72,6 +72,7 @@ class Profile(msgspec.Struct):
     ipc: dict[str, Spread] = {}  # by CPU model
     shape: Shape | None = None  # None in one that was stored before pods were told apart
     may_be_mixed: bool = False  # it began as such a one
+    replayed: int = 0  # the observations that came from traces
 
     def learn(self, reading: PodReading, seconds: float, cpu_model: str, now: float) -> None:
         if now - self.faded_at > _FADE_EVERY_SECONDS:
@@ -94,6 +95,7 @@ class Profile(msgspec.Struct):
 
     def start_over(self) -> None:
         self.cpu, self.memory, self.traffic, self.ipc, self.may_be_mixed = Spread(), Spread(), Spread(), {}, False
+        self.replayed = 0
 
     @property
     def observations(self) -> int:
@@ -144,7 +146,7 @@ class Workloads:
         """The IPC that a pod's workload has on this CPU model, if known and if the reading can be held against it."""
         if not (reading.ipc and _ipc_tells(reading)):
             return None
-        pod = self._fleet.cluster.pods_on(system.name).get(reading.uid)
+        pod = self._fleet.pods_of(system).get(reading.uid)
         ipc = ((pod and self.profile_of(pod)) or _UNSEEN).ipc.get(_cpu_model(system))
         return ipc if ipc is not None and ipc.count >= _ENOUGH_FOR_BASELINE else None
 
@@ -164,8 +166,8 @@ class Workloads:
         return sorted(names)
 
     def learn(self, system: System, pods: PodReadings) -> None:
-        known = self._fleet.cluster.pods_on(system.name)
-        if not (known and system.is_live):
+        known = self._fleet.teaching_pods(system)
+        if not known:
             return
         now, cpu_model = system.pods_observed_at, _cpu_model(system)
         thinning = _THINNING if len(self._fleet.cluster.pods) > _LARGE_CLUSTER else 1
@@ -193,6 +195,7 @@ class Workloads:
                 if _is_unseen(profile.memory.high, pod):
                     profile.start_over()
             profile.learn(reading, seconds, cpu_model, now)
+            profile.replayed += not system.is_live
 
     def _add_profile(self, pod: ClusterPod, now: float) -> Profile | None:
         first = self.profiles.get(pod.workload or "")
@@ -221,7 +224,7 @@ def _is_idle(reading: PodReading) -> bool:
 
 
 def _ipc_tells(reading: PodReading) -> bool:
-    return reading.cpu_used is not None and reading.cpu_used >= _LEAST_CPU_FOR_IPC
+    return reading.cpu_used is not None and reading.cpu_used >= LEAST_CPU_FOR_IPC
 
 
 def _cpu_model(system: System) -> str:

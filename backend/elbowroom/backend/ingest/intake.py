@@ -115,6 +115,7 @@ class Intake:
                 duration=pods.duration,
                 readings=[reading_pb2.PodReading(**r) for r in rows],
                 memory_limited=pods.table.memory_limited,
+                descriptions=message.descriptions,
             )
         return message.SerializeToString()
 

@@ -1,15 +1,17 @@
 """Pod readings, which come every 15 s, averaged into one row a pod every five minutes."""
 
 import zlib
+from collections.abc import Collection
 from itertools import compress
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import msgspec
 import numpy as np
 
 from elbowroom.backend.fleet.cluster import Cluster
 from elbowroom.backend.fleet.system import System
-from elbowroom.backend.pod_readings import POD_ROWS, PodReading, PodReadings
+from elbowroom.backend.pod_readings import POD_ROWS, PodDescription, PodReading, PodReadings
 from elbowroom.backend.readings import Sample, ipc_of
 from elbowroom.backend.store.pods import PodRow
 
@@ -21,13 +23,14 @@ _TRAFFIC = POD_ROWS["memory_bytes_per_second"]
 class _Totals:
     """Sums over time for one node's pods, as (signals, pods). `seconds` has one more row: how long each was there."""
 
-    __slots__ = ("estimated", "seconds", "sums", "uids")
+    __slots__ = ("descriptions", "estimated", "seconds", "sums", "uids")
 
     def __init__(self) -> None:
         self.uids: tuple[str, ...] = ()
         self.sums = np.zeros((len(POD_ROWS), 0))
         self.seconds = np.zeros((len(POD_ROWS) + 1, 0), np.float32)
         self.estimated = False
+        self.descriptions: dict[str, PodDescription] = {}  # of the pods that may be gone when their row is made
 
     def add(self, pods: PodReadings) -> None:
         table = pods.table
@@ -80,6 +83,10 @@ class PodRows:
         rows = []
         if last is not None and abs(boundary - last) > _PERIOD_US:  # what came before a gap has a period of its own
             rows, totals = self._rows(system, sample, last + _PERIOD_US, totals), _Totals()
+        if not system.is_live:
+            totals.descriptions |= {each.uid: each for each in sample.pods.descriptions}
+        elif totals.uids and totals.uids != sample.pods.table.uids:
+            totals.descriptions |= self._describe(system, set(sample.pods.table.uids).difference(totals.uids))
         totals.add(sample.pods)
         if boundary == last or (last is None and busy):
             periods[system] = (boundary, totals)
@@ -88,11 +95,15 @@ class PodRows:
         return rows + self._rows(system, sample, boundary, totals)
 
     def _rows(self, system: System, sample: Sample, boundary: int, totals: _Totals) -> list[PodRow]:
-        known = self._cluster.pods_on(system.name)
+        known = totals.descriptions | self._describe(system, totals.uids)
         observed_at = max(0.0, sample.observed_at - max(0, sample.time_us - boundary) / 1e6)
         rows = []
         for reading, duration in totals.means():
             pod = known.get(reading.uid)
-            names = (pod.namespace, pod.name, pod.workload, self._cluster.is_borrower(pod)) if pod else ()
+            names = msgspec.structs.astuple(pod)[1:] if pod else ()
             rows.append(PodRow(0, boundary, observed_at, duration, reading, *names))
         return rows
+
+    def _describe(self, system: System, uids: Collection[str]) -> dict[str, PodDescription]:
+        pods = self._cluster.pods_on(system.name) if uids else {}
+        return {uid: self._cluster.describe(uid, pods[uid]) for uid in uids if uid in pods}

@@ -6,7 +6,7 @@ from typing import Any, cast, get_args
 import numpy as np
 
 from elbowroom.backend.ingest.pod_columns import pod_columns
-from elbowroom.backend.pod_readings import NO_PODS, POD_SIGNALS, PodReadings, PodTable
+from elbowroom.backend.pod_readings import NO_PODS, POD_SIGNALS, REQUESTS, PodDescription, PodReadings, PodTable
 from elbowroom.backend.readings import SIGNALS, Reading, Sample, completed
 from elbowroom.backend.sources import Capability, Claim, Origin, Source, Topology
 from elbowroom.backend.units import TrafficSource
@@ -14,7 +14,12 @@ from elbowroom.v1 import limits, reading_pb2, source_pb2, telemetry_pb2
 from elbowroom.v1.identity import derive_uuid, is_node_name, normalize_uuid
 
 _MOST_CAPABILITIES = 64
-_LONGEST_POD_UID = 64
+_LONGEST_POD_UID = limits.MAX_UID_LENGTH
+_LONGEST_IN_DESCRIPTION = {
+    **dict.fromkeys(("uid", "release"), limits.MAX_UID_LENGTH),
+    **dict.fromkeys(("namespace", "name"), limits.MAX_NAME_LENGTH),
+    "workload": limits.MAX_WORKLOAD_LENGTH,
+}
 _BYTE_RATES = {name for name, unit in SIGNALS.items() if unit.name == "bytes_per_second"}  # limited a socket
 _TRAFFIC_SOURCES: dict[str, TrafficSource] = {source: source for source in get_args(TrafficSource)}
 _POD_NAMES, _POD_MAXIMA = tuple(POD_SIGNALS), np.array([[unit.maximum] for unit in POD_SIGNALS.values()])
@@ -128,9 +133,22 @@ def decode_pods(message: reading_pb2.PodReadings, dropped: list[str], last: PodT
         else:
             if message.memory_limited:
                 table.memory_limited = frozenset(table.uids).intersection(message.memory_limited)
-            return PodReadings(message.duration, table)
+            described = [_description(each, dropped) for each in message.descriptions[: limits.MAX_PODS]]
+            return PodReadings(message.duration, table, None, tuple(described))
     dropped.append("pods")
     return PodReadings(1.0, NO_PODS, problem)
+
+
+def _description(message: reading_pb2.PodDescription, dropped: list[str]) -> PodDescription:
+    fields: dict[str, Any] = {"uid": ""}
+    for field, value in message.ListFields():
+        if isinstance(value, str):
+            fields[field.name] = _text(value, _LONGEST_IN_DESCRIPTION[field.name])
+        elif field.name in REQUESTS and not 0 <= value <= REQUESTS[field.name].maximum:
+            dropped.append(field.name)
+        else:
+            fields[field.name] = value
+    return PodDescription(**fields)
 
 
 def _pod_table(message: reading_pb2.PodReadings, dropped: list[str], last: PodTable) -> PodTable:

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import zlib
 from collections.abc import Mapping
 from sys import intern
 
@@ -58,6 +59,11 @@ def cluster_pod(pod: Pod, owners: Mapping[str, str]) -> ClusterPod:
         evict_last=bool(annotations) and _asks_to_stay(annotations),
         unbounded=annotations.get(names.UNBOUNDED_ANNOTATION) == "true",
         admission=annotations.get(names.ADMISSION_ANNOTATION, "")[:64],
+        release=_release(pod),
+        movable=(metadata.labels or {}).get(names.MOVABLE_LABEL),
+        repels=(spec.affinity.pod_anti_affinity.required or ())
+        if spec.affinity and spec.affinity.pod_anti_affinity
+        else (),
     )
 
 
@@ -110,6 +116,15 @@ def controller(metadata: Metadata) -> str | None:
         return None
     owner = next((reference for reference in references if reference.controller), references[0])
     return f"{metadata.namespace or 'default'}/{owner.kind}/{owner.name}"
+
+
+def _release(pod: Pod) -> str:
+    """Its controller's hash of the template. A Job has none, and goes by its images."""
+    labels = pod.metadata.labels or {}
+    if template := labels.get("pod-template-hash") or labels.get("controller-revision-hash"):
+        return intern(template[:64])
+    images = " ".join([container.image or "" for container in pod.spec.containers or ()])
+    return intern(f"{zlib.crc32(images.encode(errors='replace')):08x}")
 
 
 def _asks_to_stay(annotations: Mapping[str, str]) -> bool:

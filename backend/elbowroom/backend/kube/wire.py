@@ -4,7 +4,7 @@ from datetime import datetime
 
 import msgspec
 
-from elbowroom.backend.fleet.constraints import NodeSelector, Toleration
+from elbowroom.backend.fleet.constraints import NodeSelector, PodTerm, Toleration
 
 Quantities = dict[str, str | int | float | None]
 
@@ -44,14 +44,22 @@ class Container(Wire):
     name: str = ""
     resources: Requirements | None = None
     restart_policy: str | None = None
+    image: str | None = None
 
 
 class NodeAffinity(Wire):
     required: NodeSelector | None = msgspec.field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
 
 
+class PodAffinity(Wire):
+    required: tuple[PodTerm, ...] | None = msgspec.field(
+        default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
+    )
+
+
 class Affinity(Wire):
     node_affinity: NodeAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
 
 
 class PodSpec(Wire):

@@ -15,7 +15,12 @@ def describe(cluster: Cluster, name: str) -> NodeUpdate:
     """The core's side. Whether a pod borrows depends on the settings, so it is decided here."""
     pods = {
         uid: ClusterPod(
-            namespace=pod.namespace, name=pod.name, workload=pod.workload, evictable=cluster.is_borrower(pod)
+            namespace=pod.namespace,
+            name=pod.name,
+            workload=pod.workload,
+            requests=Resources(pod.requests.cpu_millicores, pod.requests.memory_bytes),
+            evictable=cluster.is_borrower(pod),
+            release=pod.release,
         )
         for uid, pod in cluster.pods_on(name).items()
     }
@@ -28,7 +33,7 @@ def describe(cluster: Cluster, name: str) -> NodeUpdate:
 def _for_enforcer(cluster: Cluster, pod: ClusterPod) -> ClusterPod:
     """A mirror knows the borrowed memory by its default name, whatever the core's settings call it."""
     memory = Resources(extended=((names.MEMORY_RESOURCE, pod.requests.amount(cluster.memory_resource)),))
-    return msgspec.structs.replace(pod, requests=memory, evictable=True)
+    return msgspec.structs.replace(pod, requests=memory, evictable=True, repels=())
 
 
 class Mirror(Cluster):

@@ -140,12 +140,16 @@ class ControllerSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True
     steer_after: Seconds = 120.0
     steer_margin: Annotated[float, msgspec.Meta(gt=0, le=100)] = 10.0
     steer_share: Annotated[float, msgspec.Meta(ge=0, le=0.5)] = 0.1
+    rebalance: str | bool = "off"
+    rebalance_after: Seconds = 600.0
+    rebalance_check_after: Seconds = 300.0
+    rebalance_retry_after: Seconds = DAY
 
     def __post_init__(self) -> None:
-        for action in ("publish", "evict", "steer"):
+        for action in ("publish", "evict", "steer", "rebalance"):
             self.mode(action)
 
-    def mode(self, action: Literal["publish", "evict", "steer"]) -> Mode:
+    def mode(self, action: Literal["publish", "evict", "steer", "rebalance"]) -> Mode:
         match getattr(self, action):
             case True | "on":
                 return "on"

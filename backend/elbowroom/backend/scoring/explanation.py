@@ -68,7 +68,8 @@ def _part(ranking: Ranking, name: str) -> Part:
     scorer, weight = SCORERS[name], ranking.profile.weights[name]
     if name not in ranking.parts:
         needs = " and ".join(scorer.signals).replace("_", " ")
-        return Part(name, weight, None, f"skipped: no fresh node has {needs} figures")
+        why = scorer.why_skipped(ranking.inputs) if scorer.why_skipped else f"no fresh node has {needs} figures"
+        return Part(name, weight, None, f"skipped: {why}")
     stand_in = any(ranking.inputs.lacks(signal)[0] for signal in scorer.signals)
     return Part(name, weight, float(ranking.parts[name][0]), scorer.describe(ranking.inputs), stand_in)
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from elbowroom.backend.fleet.cluster import Resources
+from elbowroom.backend.fleet.cluster import ClusterPod, Resources
 from elbowroom.backend.fleet.demand import Demand
 from elbowroom.backend.fleet.placements import NO_LOAD, Load
 from elbowroom.backend.scoring.requests import Booked
@@ -21,12 +21,19 @@ Signal = Literal["cpu", "memory", "memory_traffic", "pressure", "ipc", "l3_misse
 class Question:
     """The part that is the same for every node."""
 
-    __slots__ = ("demand", "guesses", "requests", "resource_weights", "traffic", "typical")
+    __slots__ = ("demand", "guesses", "requests", "resource_weights", "traffic", "typical", "workload")
 
     def __init__(
-        self, typical: Typical, demand: Demand, requests: Resources | None, weights: Mapping[str, float], guesses: bool
+        self,
+        typical: Typical,
+        demand: Demand,
+        requests: Resources | None,
+        weights: Mapping[str, float],
+        guesses: bool,
+        workload: str | None = None,
     ) -> None:
         self.typical, self.demand, self.resource_weights, self.guesses = typical, demand, weights, guesses
+        self.workload = workload
         self.requests = requests  # None when no pod is asked about
         self.traffic = demand.cpu * known(typical.traffic_per_cpu) if demand.traffic is None else demand.traffic
 
@@ -40,13 +47,34 @@ class Inputs:
         if question.guesses:
             placed += table.guessed.take(rows, axis=0)
         self.placed: Load[Column] = Load(*placed.T)
-        self._supposed = NO_LOAD
+        self._supposed, self._supposed_pods = NO_LOAD, 0
+        self.interference = table.interference
 
     def with_one_more(self, pod: Load[float]) -> "Inputs":
-        """As they would be if a pod had just been placed on every node."""
-        more = copy.copy(self)
-        more.placed, more._supposed = Load(*map(np.add, self.placed, pod)), pod
-        return more
+        """As they would be if a pod like the one asked about had just been placed on every node."""
+        return self._supposing(pod, 1)
+
+    def with_one_less(self, pod: Load[float]) -> "Inputs":
+        return self._supposing(Load(*(-amount for amount in pod)), -1)
+
+    def _supposing(self, load: Load[float], pods: int) -> "Inputs":
+        other = copy.copy(self)
+        other.placed, other._supposed, other._supposed_pods = Load(*map(np.add, self.placed, load)), load, pods
+        return other
+
+    def neighbours(self) -> tuple[Column, Column]:
+        """The sums of the exposure and of the pressure of each node's pods."""
+        own, guessed = self._table.neighbours.take(self.rows, axis=0).transpose(1, 2, 0)
+        exposure, pressure = own + guessed if self.question.guesses else own
+        if not self._supposed_pods:
+            return exposure, pressure
+        pod = self.interference.of(self.question.workload)
+        return exposure + self._supposed_pods * pod.exposure, pressure + self._supposed_pods * pod.pressure
+
+    def first_pods(self) -> list[ClusterPod]:
+        """Those that `neighbours` counts on the first node."""
+        own, guessed = self._table.pods_on(self._table.names[self.rows[0]])
+        return [*own, *(guessed if self.question.guesses else ())]
 
     def booked(self) -> Booked[Column]:
         return Booked(*self._table.booked.take(self.rows, axis=0).T)

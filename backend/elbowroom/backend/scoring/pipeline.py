@@ -59,7 +59,9 @@ class Pipeline:
         profile_name, chosen = self.profile(profile)
         names = sorted(table.rows) if names is None else names
         demand, requests = (_NO_POD, None) if pod is None else (self.fleet.workloads.demand(pod), pod.requests)
-        question = Question(self.fleet.medians, demand, requests, chosen.resource_weights, guesses)
+        question = Question(
+            self.fleet.medians, demand, requests, chosen.resource_weights, guesses, pod.workload if pod else None
+        )
         inputs = Inputs(table, table.find(names), question)
         fresh = rules.is_fresh(inputs.about.observed_at, now, self.fleet.stale_after)
         stopwatch.lap("look up")

@@ -1,10 +1,11 @@
 """The fleet as arrays with a row for each node, written by `FleetState` so that a question only reads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import repeat
 from typing import Generic, NamedTuple, TypeVar, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
 from elbowroom.backend.fleet import rules
 from elbowroom.backend.fleet.cluster import ClusterPod
@@ -12,6 +13,7 @@ from elbowroom.backend.fleet.facts import NodeFacts
 from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.placements import NO_LOAD, PendingLoad, Placements
 from elbowroom.backend.fleet.system import System
+from elbowroom.backend.interference.learned import Interference
 from elbowroom.backend.scoring import signals
 from elbowroom.backend.scoring.bandwidth import BYTES_PER_CPU, Peaks, hardware_under
 from elbowroom.backend.scoring.guests import Guests
@@ -21,6 +23,7 @@ from elbowroom.backend.sources import Origin
 
 ORIGINS: tuple[Origin, ...] = get_args(Origin)
 T = TypeVar("T")
+N = TypeVar("N", bound=np.generic)
 
 
 class About(NamedTuple, Generic[T]):
@@ -39,7 +42,10 @@ _MACHINE, _BUS = len(About._fields), len(About._fields) + len(Machine._fields)
 class Table:
     """Row 0 stands for every name that nothing is known about."""
 
-    def __init__(self, fleet: Fleet, placements: Placements, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, fleet: Fleet, placements: Placements, clock: Callable[[], float], interference: Interference | None = None
+    ) -> None:
+        self.interference = interference or Interference(fleet)
         self._fleet, self._placements, self._clock = fleet, placements, clock
         self.peaks, self.requests, self.guests = Peaks(), Requests(fleet.cluster), Guests(fleet)
         self.rows: dict[str, int] = {}
@@ -49,8 +55,9 @@ class Table:
         self._facts: dict[str, NodeFacts] = {}
         self._measured, self.booked = np.array([_NOBODY]), np.array([NOTHING_BOOKED])
         self.bound, self.guessed = np.array([NO_LOAD]), np.array([NO_LOAD])
+        self.neighbours: Column = np.zeros((1, 2, 2))  # exposure and pressure: of its own pods, and of guessed ones
         self.generation = 1
-        self.generations = np.ones(1, np.int64)  # by row: the table's generation when the row last changed
+        self.generations: NDArray[np.int64] = np.ones(1, np.int64)  # by row: the generation of its last change
 
     def find(self, names: Sequence[str]) -> Rows:
         return np.fromiter(map(self.rows.get, names, repeat(0)), np.intp, len(names))
@@ -76,7 +83,20 @@ class Table:
     def take_placements(self) -> None:
         for array, pending in ((self.bound, self._placements.bound), (self.guessed, self._placements.guessed)):
             while pending.changed:
-                self._load(pending.changed.pop(), array, pending)
+                self._load(name := pending.changed.pop(), array, pending)
+                if pending is self._placements.guessed:
+                    self.count_neighbours(name)
+
+    def pods_on(self, name: str) -> tuple[Iterable[ClusterPod], Iterable[ClusterPod]]:
+        """The node's pods, those just bound among them, and the pods that are guessed to go there."""
+        system = self._fleet.nodes.get(name)
+        own = self._fleet.pods_of(system) if system else self._fleet.cluster.pods_on(name)
+        return own.values(), [pod for pod, _ in self._placements.guessed.on(name)]
+
+    def count_neighbours(self, name: str) -> None:
+        """No filter reads these, so the row keeps its generation."""
+        if self.interference.has_harm and (row := self.rows.get(name)):
+            self.neighbours[row] = [self.interference.totals(pods) for pods in self.pods_on(name)]
 
     def node_changed(self, name: str) -> None:
         facts = self._fleet.facts(name)
@@ -87,6 +107,7 @@ class Table:
                 self.names[row] = name
             self._measure(name)
             self._book(name)
+            self.count_neighbours(name)
         elif row := self.rows.pop(name, 0):
             del self._facts[name]
             self.hosted.pop(name, None)
@@ -99,10 +120,10 @@ class Table:
     def _add_row(self) -> int:
         row = len(self.names)
         if row == len(self.generations):
-            self._measured, self.booked, self.bound, self.guessed, self.generations = (
-                np.concatenate([array, array[:1].repeat(row, axis=0)])
-                for array in (self._measured, self.booked, self.bound, self.guessed, self.generations)
+            self._measured, self.booked, self.bound, self.guessed, self.neighbours = map(
+                _doubled, (self._measured, self.booked, self.bound, self.guessed, self.neighbours)
             )
+            self.generations = _doubled(self.generations)
         self.names.append("")
         return row
 
@@ -139,12 +160,13 @@ class Table:
         self._measured[row] = (lead.observed_at, origin, *bandwidth, cpus, *machine, *bus)
 
     def pod_changed(self, before: ClusterPod | None, after: ClusterPod | None) -> None:
-        if before and after and (before.node, before.requests) == (after.node, after.requests):
+        if before and after and _counted(before) == _counted(after):
             return
         for pod, sign in ((before, -1), (after, 1)):
             if pod is not None:
                 self.requests.count(pod, sign)
                 self._book(pod.node or "")
+                self.count_neighbours(pod.node or "")
 
     def _book(self, name: str) -> None:
         if row := self.rows.get(name):
@@ -164,3 +186,12 @@ class Table:
     def _touch(self, row: int) -> None:
         self.generation += 1
         self.generations[row] = self.generation
+
+
+def _counted(pod: ClusterPod) -> tuple[object, ...]:
+    return pod.node, pod.requests, pod.workload
+
+
+def _doubled(array: NDArray[N]) -> NDArray[N]:
+    """The new rows are like row 0."""
+    return np.concatenate([array, array[:1].repeat(len(array), axis=0)])

@@ -1,15 +1,16 @@
-"""Storing what pods used."""
+"""What pods used."""
 
 import operator
 import re
 from collections.abc import Sequence
 
 import msgspec
-from sqlalchemy import Connection
+from sqlalchemy import Connection, and_, or_, select
 
 from elbowroom.backend.pod_readings import PodReading
 from elbowroom.backend.store import bulk, schema
 from elbowroom.backend.store.columns import text_of_micros, text_of_seconds
+from elbowroom.backend.store.hints import using
 
 _PLAIN = re.compile(r"[A-Za-z0-9./_-]*")  # what Kubernetes names are made of, none of which SQL needs escaped
 
@@ -20,10 +21,13 @@ class PodRow(msgspec.Struct, frozen=True, gc=False):
     observed_at: float
     duration: float
     reading: PodReading
-    namespace: str | None = None  # these four are known only where a cluster is watched
+    namespace: str | None = None  # from here on it is a PodDescription, known only from a cluster or a trace
     name: str | None = None
     workload: str | None = None
     borrower: bool | None = None
+    cpu_requested: float | None = None
+    memory_requested: float | None = None
+    release: str | None = None
 
 
 def insert(connection: Connection, rows: Sequence[PodRow]) -> None:
@@ -36,11 +40,29 @@ def insert(connection: Connection, rows: Sequence[PodRow]) -> None:
             time, observed_at = text_of_micros(row.time_us), text_of_seconds(row.observed_at)
         uid, *signals = msgspec.structs.astuple(row.reading)
         names = (row.namespace, row.name, row.workload, row.borrower)
-        values.append((row.system_id, time, uid, observed_at, row.duration, *names, *signals))
+        more = (row.cpu_requested, row.memory_requested, row.release)
+        values.append((row.system_id, time, uid, observed_at, row.duration, *names, *signals, *more))
     values.sort(key=operator.itemgetter(0, 1, 2))  # InnoDB fills its pages only when keys come in order
     texts = "".join([text for row in rows for text in _texts(row) if text])
     (bulk.insert_new_plain if _PLAIN.fullmatch(texts) else bulk.insert_new)(connection, schema.pod_samples, values)
 
 
+def export(
+    connection: Connection, system_id: int, start: float, end: float, after: PodRow | None, limit: int
+) -> list[PodRow]:
+    """A page of one system's rows, by time. `after` is the last page's last row, and an empty page is the end."""
+    stored = schema.pod_samples.c
+    within = [stored.system_id == system_id, stored.observed_at >= start, stored.observed_at < end]
+    if after is not None:
+        within.append(
+            or_(stored.time > after.time_us, and_(stored.time == after.time_us, stored.uid > after.reading.uid))
+        )
+    query = select(schema.pod_samples).where(*within).order_by(stored.time, stored.uid).limit(limit)
+    return [
+        PodRow(system_id, time, observed_at, duration, PodReading(uid, *rest[4:-3]), *rest[:4], *rest[-3:])
+        for _, time, uid, observed_at, duration, *rest in connection.execute(using(query, pod_samples="PRIMARY"))
+    ]
+
+
 def _texts(row: PodRow) -> tuple[str | None, ...]:
-    return row.reading.uid, row.reading.memory_traffic_source, row.namespace, row.name, row.workload
+    return row.reading.uid, row.reading.memory_traffic_source, row.namespace, row.name, row.workload, row.release

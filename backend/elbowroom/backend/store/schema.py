@@ -8,13 +8,12 @@ from typing import Any
 
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, String, Table, Text
 
-from elbowroom.backend.pod_readings import POD_SIGNALS
+from elbowroom.backend.pod_readings import POD_SIGNALS, REQUESTS
 from elbowroom.backend.readings import SIGNALS
 from elbowroom.backend.store.columns import BLOB, SERIAL, Micros, Seconds
-from elbowroom.v1.limits import MAX_NAME_LENGTH
+from elbowroom.v1.limits import MAX_NAME_LENGTH, MAX_WORKLOAD_LENGTH
 
 ROLLUP_SECONDS = 300
-MAX_WORKLOAD_LENGTH = 640  # a namespace, a kind and a name
 PEAKS = {name: f"{name}_peak" for name in SIGNALS}
 
 metadata = MetaData()
@@ -123,6 +122,8 @@ pod_samples = Table(
     Column("workload", _WORKLOAD),
     Column("borrower", Boolean),
     *_reading(POD_SIGNALS),
+    *_numbers(REQUESTS),
+    Column("release_id", _WORD),  # RELEASE is a reserved word
     Index("pod_samples_by_observation", "observed_at"),
 )
 
@@ -185,6 +186,35 @@ lending = Table(
         for figure in ("offered", "held", "used", "free")
     ),
     Column("pending_borrowers", Integer),
+)
+
+incidents = Table(
+    "incidents",
+    metadata,
+    Column("id", SERIAL, primary_key=True),
+    _required("node", _NAME),
+    _required("origin", _WORD),
+    _required("uid", _WORD),
+    _required("pod", _WORKLOAD),
+    Column("workload", _WORKLOAD),
+    _required("symptom", _WORD),
+    _required("started_at", Seconds),
+    _required("ended_at", Seconds),
+    _required("slowdown", Double),
+    _required("evidence", Text),
+    _required("suspects", JSON),
+    Index("incidents_by_node", "node", "ended_at"),
+    Index("incidents_by_end", "ended_at"),
+)
+
+interference = Table(
+    "interference",
+    metadata,
+    _key("workload", _WORKLOAD),
+    _required("updated_at", Seconds),
+    *_numbers(("sensitivity", "sensitivity_error", "harm", "harm_error")),
+    _required("readings", Integer),
+    _required("replayed_readings", Integer),
 )
 
 # The rest are private.

@@ -7,7 +7,8 @@ from sqlalchemy import Connection, select
 
 from elbowroom.backend.store import bulk
 from elbowroom.backend.store.columns import text_of_seconds
-from elbowroom.backend.store.schema import MAX_WORKLOAD_LENGTH, workloads
+from elbowroom.backend.store.schema import workloads
+from elbowroom.v1.limits import MAX_WORKLOAD_LENGTH
 
 
 class WorkloadRow(msgspec.Struct, frozen=True, gc=False):

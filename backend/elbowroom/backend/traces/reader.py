@@ -2,22 +2,25 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from elbowroom.backend.pod_readings import PodDescription
 from elbowroom.backend.readings import SIGNALS, Reading, Sample, completed
-from elbowroom.backend.traces.rows import SOURCE, TRAFFIC_SOURCES, Rows, Who, read_rows
+from elbowroom.backend.traces.pods import SOURCE, TRAFFIC_SOURCES, PodTrace, carriers
+from elbowroom.backend.traces.rows import Rows, Who, read_rows
 from elbowroom.backend.traces.table import TraceError
 from elbowroom.backend.traces.text import DEFAULT_OPTIONS, ReadOptions
-from elbowroom.v1.limits import MAX_NAME_LENGTH
+from elbowroom.v1.limits import MAX_NAME_LENGTH, MAX_PODS
 
 _LONE_DURATION = 5.0  # for a node with a single row: the agent's default interval
 _LONGEST_DURATION = 86400.0
-_CHUNK = 4096
+_CHUNK = 256
 
 _Part = tuple[Rows, NDArray[np.intp]]  # some rows of a file
 
@@ -31,6 +34,8 @@ class NodeTrace:
     interval: float  # the usual seconds between them
     time_us: NDArray[np.int64]  # a row each, by time and then by socket
     columns: dict[str, NDArray[np.float64]]
+    pods: PodTrace | None = None
+    cpu_model: str | None = None
 
     def samples(self, start: int = 0) -> Iterator[Sample]:
         """`start` is a row. What follows from the rest is filled in, such as a machine's sums over its sockets."""
@@ -45,6 +50,10 @@ class NodeTrace:
                 duration = self.interval if previous is None else min(self.interval, (time_us - previous) / 1e6)
             previous = time_us
             yield Sample(time_us, time_us / 1e6, duration, completed(machine, sockets if whole else ()), sockets)
+
+    def with_pods(self, sample: Sample) -> Sample:
+        """One of `samples`, with the pod rows that it carries."""
+        return msgspec.structs.replace(sample, pods=self.pods.at(sample.time_us)) if self.pods else sample
 
     def last(self) -> Sample:
         return next(self.samples(int(np.searchsorted(self.time_us, self.time_us[-1]))))
@@ -108,32 +117,84 @@ def _by_name(parts: dict[Who, list[_Part]], notes: list[str]) -> dict[Who, list[
 
 
 def _join(who: Who, parts: list[_Part]) -> NodeTrace:
-    time_us = np.concatenate([rows.time_us[places] for rows, places in parts])
+    machine = [(rows, places if rows.pod is None else places[rows.pod[places] < 0]) for rows, places in parts]
+    time_us, columns = _concatenated(machine)
+    socket = np.nan_to_num(columns["socket"], nan=-1) if "socket" in columns else np.full(len(time_us), -1.0)
+    order = _in_order(who.name, machine, time_us, socket, columns)
+    times, paths = np.unique(time_us), frozenset(rows.path for rows, _ in parts)
+    model = next(filter(None, (rows.cpu_models.get(who.name) for rows, _ in parts)), None)
+    sockets, columns = len(np.unique(socket[socket >= 0])), {name: each[order] for name, each in columns.items()}
+    node = NodeTrace(who, paths, len(times), sockets, _interval(times), time_us[order], columns, None, model)
+    pods = [(rows, places[rows.pod[places] >= 0]) for rows, places in parts if rows.pod is not None]
+    return _with_pods(node, pods) if any(len(places) for _, places in pods) else node
+
+
+def _with_pods(node: NodeTrace, parts: list[_Part]) -> NodeTrace:
+    """Pod rows that are near no row of the machine get an empty one."""
+    time_us, columns = _concatenated(parts)
+    positions: dict[PodDescription, int] = {}
+    pod = np.concatenate([_positions(rows, places, positions) for rows, places in parts])
+    uid = np.unique([each.uid for each in positions], return_inverse=True)[1][pod]
+    order = _in_order(f"a pod of {node.who.name}", parts, time_us, uid, columns)
+    times, look, counts = np.unique(time_us[order], return_inverse=True, return_counts=True)
+    if counts.max() > MAX_PODS:
+        cause = f"{node.who.name} has {counts.max()} pods at one time, over the limit of {MAX_PODS}; check the nodes"
+        raise TraceError(parts[0][0].path, None, cause)
+    columns = {name: each[order] for name, each in columns.items()}
+    columns["duration"] = np.nan_to_num(columns.get("duration", np.full(len(order), np.nan)), nan=_interval(times))
+    carrying = np.sort(carriers(times, np.unique(node.time_us), node.interval * 1e6))
+    added = np.setdiff1d(carrying, node.time_us)
+    places = np.searchsorted(node.time_us, added)
+    return replace(
+        node,
+        count=node.count + len(added),
+        interval=node.interval if node.count else _interval(times),
+        time_us=np.insert(node.time_us, places, added),
+        columns={name: np.insert(each, places, np.nan) for name, each in node.columns.items()},
+        pods=PodTrace(list(positions), pod[order], time_us[order], carrying[look], columns),
+    )
+
+
+def _positions(rows: Rows, places: NDArray[np.intp], positions: dict[PodDescription, int]) -> NDArray[np.int64]:
+    """Each row's pod, by its position among the node's."""
+    assert rows.pod is not None
+    distinct, which = np.unique(rows.pod[places], return_inverse=True)
+    return np.array([positions.setdefault(rows.pods[at], len(positions)) for at in distinct.tolist()], np.int64)[which]
+
+
+def _concatenated(parts: list[_Part]) -> tuple[NDArray[np.int64], dict[str, NDArray[np.float64]]]:
     columns = {
         name: np.concatenate([r.columns[name][p] if name in r.columns else np.full(len(p), np.nan) for r, p in parts])
         for name in {name for rows, _ in parts for name in rows.columns}
     }
-    socket = np.nan_to_num(columns["socket"], nan=-1) if "socket" in columns else np.full(len(time_us), -1.0)
-    order = np.lexsort((socket, time_us))
-    repeats = np.flatnonzero((np.diff(time_us[order]) == 0) & (np.diff(socket[order]) == 0))
+    return np.concatenate([rows.time_us[places] for rows, places in parts]), columns
+
+
+def _in_order(
+    subject: str,
+    parts: list[_Part],
+    time_us: NDArray[np.int64],
+    key: NDArray[Any],
+    columns: dict[str, NDArray[np.float64]],
+) -> NDArray[np.intp]:
+    """The rows by time and then by key, without exact repeats."""
+    order = np.lexsort((key, time_us))
+    repeats = np.flatnonzero((np.diff(time_us[order]) == 0) & (np.diff(key[order]) == 0))
     for name, column in sorted(columns.items()):
         earlier, later = column[order[repeats]], column[order[repeats + 1]]
         differ = repeats[(earlier != later) & ~(np.isnan(earlier) & np.isnan(later))]
         if len(differ):
-            raise _conflict(who, name, parts, order[differ[0]], order[differ[0] + 1])
-    order = np.delete(order, repeats + 1)
-    gaps = np.diff(np.unique(time_us))
-    interval = min(float(np.median(gaps)) / 1e6, _LONGEST_DURATION) if len(gaps) else _LONE_DURATION
-    paths = frozenset(rows.path for rows, _ in parts)
-    sockets = len(np.unique(socket[socket >= 0]))
-    return NodeTrace(
-        who, paths, len(gaps) + 1, sockets, interval, time_us[order], {n: c[order] for n, c in columns.items()}
-    )
+            raise _conflict(subject, name, parts, order[differ[0]], order[differ[0] + 1])
+    return np.delete(order, repeats + 1)
 
 
-def _conflict(who: Who, column: str, parts: list[_Part], first: int, second: int) -> TraceError:
+def _interval(times_us: NDArray[np.int64]) -> float:
+    return min(float(np.median(np.diff(times_us))) / 1e6, _LONGEST_DURATION) if len(times_us) > 1 else _LONE_DURATION
+
+
+def _conflict(subject: str, column: str, parts: list[_Part], first: int, second: int) -> TraceError:
     places = [(rows.path, line) for rows, each in parts for line in rows.lines[each].tolist()]
     (first_path, first_line), (path, line) = places[first], places[second]
     other = f"line {first_line}" + ("" if first_path == path else f" of {first_path}")
-    cause = f"{who.name} has the same time on {other}, with another {column}"
+    cause = f"{subject} has the same time on {other}, with another {column}"
     return TraceError(path, line, f"{cause}; remove one, or see whether a spreadsheet has rounded the times")

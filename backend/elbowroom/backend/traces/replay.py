@@ -1,5 +1,6 @@
 """Sends traces to a backend as an agent would, shifted to end now."""
 
+import heapq
 import logging
 import math
 import time
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import grpc
 import msgspec
 
-from elbowroom.backend.readings import Reading, Sample
+from elbowroom.backend.readings import Sample
 from elbowroom.backend.traces.reader import NodeTrace
 from elbowroom.v1 import limits, reading_pb2, source_pb2, telemetry_pb2
 from elbowroom.v1.endpoint import Endpoint
@@ -21,7 +22,7 @@ from elbowroom.v1.telemetry_pb2_grpc import TelemetryServiceStub
 log = logging.getLogger(__name__)
 
 HOLD_SECONDS = 5.0
-_READINGS_A_CALL = 3000  # some 600 kB at most
+_READINGS_A_CALL = 3000  # some 600 kB at most. A pod with long names counts as five
 _TIMEOUT_SECONDS = 120.0
 _STILL_REPORTING = 60.0  # a node whose last row is older than this at the trace's end had fallen silent
 
@@ -40,7 +41,7 @@ class Replay:
         self.refusals: dict[str, int] = {}
         self._stub, self._endpoint, self._nodes = TelemetryServiceStub(channel), endpoint, nodes
         self._ends = _ends(nodes)
-        self._last = {node.who.name: node.last() for node in nodes}
+        self._last = {node.who.name: node.with_pods(node.last()) for node in nodes}
         self._sources = {node.who.name: _source(node, self._last[node.who.name]) for node in nodes}
 
     def send(self, on_samples: Callable[[int], None] = lambda count: None) -> None:
@@ -51,14 +52,13 @@ class Replay:
 
     def hold(self) -> None:
         """Repeats the last rows until it is interrupted. Outlasts an outage."""
-        reporting = [n.who.name for n in self._nodes if self._silence(n.who.name) <= max(_STILL_REPORTING, n.interval)]
+        reporting = [n for n in self._nodes if self._silence(n.who.name) <= max(_STILL_REPORTING, n.interval)]
         sent_at, failing = time.monotonic(), False
         while True:
             time.sleep(HOLD_SECONDS)
             now_us, elapsed = round(time.time() * 1e6), time.monotonic() - sent_at
             sent_at += elapsed
-            fields = {"time_us": now_us, "duration": min(elapsed, 2 * HOLD_SECONDS)}
-            items = (_Item(name, msgspec.structs.replace(self._last[name], **fields), 0.0) for name in reporting)
+            items = (_Item(n.who.name, self._held(n, now_us, min(elapsed, 2 * HOLD_SECONDS)), 0.0) for n in reporting)
             try:
                 for batch in _batches(items):
                     self._deliver(batch, 2 * HOLD_SECONDS)
@@ -68,20 +68,32 @@ class Replay:
                     log.warning("the backend at %s is not storing samples; trying on", self._endpoint.address)
                 failing = True
 
+    def _held(self, node: NodeTrace, time_us: int, duration: float) -> Sample:
+        pods = node.pods and node.pods.at(int(node.pods.sample_us[-1]))
+        pods = pods and msgspec.structs.replace(pods, duration=duration)
+        return msgspec.structs.replace(self._last[node.who.name], time_us=time_us, duration=duration, pods=pods)
+
     def _silence(self, name: str) -> float:
         return (self._ends[name] - self._last[name].time_us) / 1e6
 
     def _items(self, now_us: int) -> Iterator[_Item]:
         """Every node's last row goes at the very end, so that a long replay does not leave the first nodes stale."""
         finals = []
-        for node in self._nodes:
+
+        def history(node: NodeTrace) -> Iterator[_Item]:
             name = node.who.name
-            for count, sample in enumerate(node.samples(), 1):
+            for count, sample in enumerate(map(node.with_pods, node.samples()), 1):
                 shifted = msgspec.structs.replace(sample, time_us=sample.time_us + now_us - self._ends[name])
                 if count < node.count:
                     yield _Item(name, shifted, None)
                 else:
                     finals.append(_Item(name, shifted, self._silence(name)))
+
+        for node in self._nodes:
+            yield from () if node.pods else history(node)
+        # A pod is judged by what its workload's other pods have taught so far, so these nodes go side by side.
+        together = [history(node) for node in self._nodes if node.pods]
+        yield from heapq.merge(*together, key=lambda item: item.sample.time_us)
         yield from finals
 
     def _deliver(self, batch: list[_Item], timeout: float) -> None:
@@ -108,6 +120,14 @@ class Replay:
             message = reading_pb2.Sample(
                 duration=sample.duration, machine=_fields(sample.machine), sockets=map(_fields, sample.sockets)
             )
+            if pods := sample.pods:
+                message.pods.CopyFrom(
+                    reading_pb2.PodReadings(
+                        duration=pods.duration,
+                        readings=map(_fields, pods.table.readings()),
+                        descriptions=map(_fields, pods.descriptions),
+                    )
+                )
             message.time.FromMicroseconds(sample.time_us)
             requests[-1].deliveries.add(sequence=sequence, sample=message)
         now = time.time()
@@ -122,7 +142,7 @@ def _batches(items: Iterable[_Item]) -> Iterator[list[_Item]]:
     readings = 0
     for item in items:
         batch.append(item)
-        readings += 1 + len(item.sample.sockets)
+        readings += 1 + len(item.sample.sockets) + (5 * len(item.sample.pods.table) if item.sample.pods else 0)
         if readings >= _READINGS_A_CALL or len(batch) == limits.MAX_DELIVERIES:
             yield batch
             batch, readings = [], 0
@@ -151,9 +171,10 @@ def _source(node: NodeTrace, last: Sample) -> source_pb2.Source:
             logical_cpus=math.ceil(cpus) if cpus else None,
             memory_bytes=round(memory) if memory else None,
             sockets=node.sockets or None,
+            cpu_model=node.cpu_model,
         ),
     )
 
 
-def _fields(reading: Reading) -> Any:
+def _fields(reading: msgspec.Struct) -> Any:
     return {name: value for name, value in msgspec.structs.asdict(reading).items() if value is not None}

@@ -1,31 +1,34 @@
 """One trace file, checked and held as columns."""
 
 import math
+import operator
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from elbowroom.backend.pod_readings import POD_SIGNALS, REQUESTS, PodDescription
 from elbowroom.backend.readings import SIGNALS
 from elbowroom.backend.sources import Origin
 from elbowroom.backend.traces.numbers import ABSENT, AmbiguousError, Numbers
+from elbowroom.backend.traces.pods import FLAGS, OF_THE_POD, SOURCE, TRAFFIC_SOURCES, describe
 from elbowroom.backend.traces.table import Table, TraceError, column_key
-from elbowroom.backend.traces.text import DEFAULT_OPTIONS, MAX_NODES, ReadOptions, past_the_limit
+from elbowroom.backend.traces.text import DEFAULT_OPTIONS, MAX_NODES, MAX_TRACED_PODS, ReadOptions, past_the_limit
 from elbowroom.backend.traces.times import Times
-from elbowroom.backend.units import TrafficSource
 from elbowroom.v1.identity import is_node_name
 from elbowroom.v1.limits import MAX_DURATION_SECONDS, MAX_NAME_LENGTH, MAX_SOCKETS
 
-SOURCE = "memory_traffic_source"
-TRAFFIC_SOURCES: tuple[TrafficSource, ...] = get_args(TrafficSource)  # a column holds positions in this
-_NUMERIC = ("duration", "socket", *SIGNALS)
+__all__ = ["COLUMNS", "POD_COLUMNS", "SOURCE", "TRAFFIC_SOURCES", "Rows", "Who", "read_rows"]
+
+_UNITS = SIGNALS | POD_SIGNALS | REQUESTS
+_NUMERIC = ("duration", "socket", *_UNITS)
 _OF_THE_NODE = ("node", "system_uuid", "origin", "no_node")
-COLUMNS = ("time", *_OF_THE_NODE, *_NUMERIC, SOURCE)
-_NAMES = {column_key(name): name for name in COLUMNS}
-_FLAGS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False, "": False}
+COLUMNS = ("time", *_OF_THE_NODE, "duration", "socket", *SIGNALS, SOURCE)
+POD_COLUMNS = tuple(name for name in ("cpu_model", *OF_THE_POD, *_UNITS) if name not in COLUMNS)  # that pods add
+_NAMES = {column_key(name): name for name in (*COLUMNS, *POD_COLUMNS)}
 
 
 class Who(NamedTuple):
@@ -44,6 +47,9 @@ class Rows(NamedTuple):
     columns: dict[str, NDArray[np.float64]]  # NaN where a cell is empty
     ignored: list[str]  # headings that are not in the vocabulary
     encoding: str = "utf-8"
+    pods: Sequence[PodDescription] = ()
+    pod: NDArray[np.int64] | None = None  # each row's position in `pods`, or -1. None if there are none
+    cpu_models: Mapping[str, str] = {}  # by node
 
 
 def read_rows(path: Path, on_bytes: Callable[[int], None], options: ReadOptions = DEFAULT_OPTIONS) -> Rows:
@@ -58,7 +64,11 @@ def read_rows(path: Path, on_bytes: Callable[[int], None], options: ReadOptions 
     identity = [places.get(name, -1) for name in _OF_THE_NODE]
     whos: dict[Who, int] = {}
     spellings: dict[tuple[str, ...], int] = {}
-    who, lines = array("q"), array("q")
+    who, lines, pod = array("q"), array("q"), array("q")
+    of_the_pod, model = operator.itemgetter(*(places.get(name, -1) for name in OF_THE_POD)), places.get("cpu_model", -1)
+    pods: list[PodDescription] = []
+    pod_spellings: dict[tuple[str, ...], int] = {}
+    cpu_models: dict[int, str] = {}
     width = max(index for index, heading in enumerate(header) if heading) + 1
     for line, cells in rows:
         if len(cells) != width and (len(cells) < width or any(cells[len(header) :])):
@@ -69,7 +79,7 @@ def read_rows(path: Path, on_bytes: Callable[[int], None], options: ReadOptions 
             times.append(cell, line)
             for name, place, column in numeric:
                 cell = cells[place]
-                if cell.endswith("%") and name in SIGNALS and SIGNALS[name].name == "share":
+                if cell.endswith("%") and name in _UNITS and _UNITS[name].name == "share":
                     cell = cell[:-1].rstrip() + "e-2"
                 numbers.append(column, cell, line)
             if SOURCE in places:
@@ -84,6 +94,14 @@ def read_rows(path: Path, on_bytes: Callable[[int], None], options: ReadOptions 
                 raise past_the_limit(path, f"{MAX_NODES:,} nodes")
         who.append(spellings[spelling])
         lines.append(line)
+        if cells[model]:
+            cpu_models[who[-1]] = cells[model].removeprefix("'")
+        if "pod" in places:
+            if (spelling := of_the_pod(cells)) not in pod_spellings:
+                pod_spellings[spelling] = _add_pod(path, line, spelling, pods)
+                if len(pod_spellings) > MAX_TRACED_PODS and not options.no_limits:
+                    raise past_the_limit(path, f"{MAX_TRACED_PODS:,} pods")
+            pod.append(pod_spellings[spelling])
     if not lines:
         raise TraceError(path, header_line, "the header has no rows below it; a trace needs at least one")
     try:
@@ -95,7 +113,19 @@ def read_rows(path: Path, on_bytes: Callable[[int], None], options: ReadOptions 
     arrays = {name: np.frombuffer(column) for name, column in columns.items()}
     result = Rows(path, list(whos), np.array(who), np.array(lines), time_us, arrays, ignored, table.encoding)
     _check_ranges(result)
-    return result
+    models = {result.whos[index].name: text for index, text in cpu_models.items() if text.lower() not in ABSENT}
+    return result._replace(pods=pods, pod=np.array(pod) if pods else None, cpu_models=models)
+
+
+def _add_pod(path: Path, line: int, cells: tuple[str, ...], pods: list[PodDescription]) -> int:
+    """Its position in `pods`, or -1 for a machine's row."""
+    if cells[0].lower() in ABSENT:
+        return -1
+    try:
+        pods.append(describe(*cells))
+    except ValueError as error:
+        raise TraceError(path, line, str(error)) from None
+    return len(pods) - 1
 
 
 def _places(path: Path, line: int, header: list[str]) -> dict[str, int]:
@@ -106,7 +136,7 @@ def _places(path: Path, line: int, header: list[str]) -> dict[str, int]:
             raise TraceError(path, line, f"two columns are named {name}; remove or rename one")
         if name:
             places[name] = place
-    if not places.keys() & SIGNALS.keys():
+    if not places.keys() & _UNITS.keys():
         raise TraceError(path, line, f"no column names a measurement; use such names as {', '.join(list(SIGNALS)[:5])}")
     return places
 
@@ -137,10 +167,10 @@ def _who(path: Path, line: int, name: str, system_uuid: str, origin: str, no_nod
         raise TraceError(path, line, f"node {cause}; every row must name its node")
     if origin.lower() not in ("", *get_args(Origin)):
         raise TraceError(path, line, f"origin {origin[:64]!r} is none of {', '.join(get_args(Origin))}; leave it empty")
-    if no_node.lower() not in _FLAGS:
+    if no_node.lower() not in FLAGS:
         raise TraceError(path, line, f"no_node {no_node[:64]!r} is neither true nor false; leave it empty for a node")
     uuid = "" if system_uuid.lower() in ABSENT else system_uuid.removeprefix("'").lower()
-    return Who(name, uuid, "simulated" if origin.lower() == "simulated" else "replayed", not _FLAGS[no_node.lower()])
+    return Who(name, uuid, "simulated" if origin.lower() == "simulated" else "replayed", not FLAGS[no_node.lower()])
 
 
 def _check_ranges(rows: Rows) -> None:
@@ -150,8 +180,8 @@ def _check_ranges(rows: Rows) -> None:
             rule = f"a whole number from 0 to {MAX_SOCKETS - 1}, or empty for the whole machine"
         elif name == "duration":
             wrong, rule = (values == 0) | (values > MAX_DURATION_SECONDS), "seconds, above 0 and within a week"
-        elif name in SIGNALS:
-            unit = SIGNALS[name]
+        elif name in _UNITS:
+            unit = _UNITS[name]
             wrong = values > unit.maximum * (MAX_SOCKETS if unit.name == "bytes_per_second" else 1)
             what = "a share from 0 to 1" if unit.name == "share" else f"in {unit.name.replace('_', ' ')}"
             rule = what if unit.name == "share" else f"{what}, and at most {unit.maximum:g}"

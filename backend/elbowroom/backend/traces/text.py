@@ -15,6 +15,7 @@ from elbowroom.v1.errors import ElbowroomError
 MAX_BYTES = 2 * 2**30
 MAX_LINES = 20_000_000
 MAX_NODES = 100_000
+MAX_TRACED_PODS = 2_000_000
 
 _BLOCK = 2**20
 _OTHER_FORMATS = {

@@ -6,7 +6,7 @@ import msgspec
 
 from elbowroom.backend.api.dashboard.fleet_view import row
 from elbowroom.backend.api.survey import NodeSummary, hypervisor, summaries
-from elbowroom.backend.fleet.cluster import Cluster
+from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.fleet.warnings import warnings
 from elbowroom.backend.parts import Parts
@@ -45,15 +45,14 @@ def _pods(parts: Parts, summary: NodeSummary) -> dict[str, Any]:
     system = summary.system
     if (reason := parts.fleet.why_pods_are_unknown(system, parts.clock())) or system is None:
         return {"pods_unknown": reason}
-    cluster = parts.fleet.cluster
     return {
         "pods": [
-            {"reading": pod, "slowdown": parts.workloads.slowdown(system, pod), **_identity(cluster, system.name, uid)}
+            {"reading": pod, "slowdown": parts.workloads.slowdown(system, pod), **_identity(parts.fleet, system, uid)}
             for uid, pod in system.pods.items()
         ]
     }
 
 
-def _identity(cluster: Cluster, node: str, uid: str) -> dict[str, Any]:
-    pod = cluster.pods_on(node).get(uid)
+def _identity(fleet: Fleet, system: System, uid: str) -> dict[str, Any]:
+    pod, cluster = fleet.pods_of(system).get(uid), fleet.cluster
     return {"name": pod.name, "namespace": pod.namespace, "borrower": cluster.is_borrower(pod)} if pod else {}

@@ -6,6 +6,7 @@ from typing import get_args
 
 from elbowroom.backend.api.metrics import lending
 from elbowroom.backend.api.metrics.exposition import Exposition, Family, label, signal_families
+from elbowroom.backend.api.metrics.incidents import add_incidents
 from elbowroom.backend.api.survey import NodeSummary, survey
 from elbowroom.backend.fleet.fleet import State
 from elbowroom.backend.fleet.system import System
@@ -48,6 +49,7 @@ async def node_series(parts: Parts) -> list[bytearray]:
             batch = []
     _add(text, parts, batch, balances)
     lending.add_pools(text, balances)
+    await add_incidents(text, parts.fleet)
     keys = sorted({*states, *((None, state) for state in get_args(State))}, key=str)
     text.add(
         _NODES,

@@ -14,7 +14,7 @@ async def pod_series(parts: Parts) -> list[bytearray]:
     text, fleet, now = Exposition(), parts.fleet, parts.clock()
     async for system in paced(list(fleet.nodes.values())):
         if not fleet.why_pods_are_unknown(system, now):
-            node, known = node_labels(system.name, system.source.origin), fleet.cluster.pods_on(system.name)
+            node, known = node_labels(system.name, system.source.origin), fleet.pods_of(system)
             labels = [node + _pod_labels(uid, known.get(uid)) for uid in system.pods]
             text.add_signals(_SIGNALS, labels, system.pods.readings())
     return text.chunks()

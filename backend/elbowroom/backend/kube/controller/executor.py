@@ -4,7 +4,7 @@ A decider hands it a function from a Node to an intent. The watch can lag, so be
 Node itself and calls that function again. Any await can end its right to act, so it checks that last of all.
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Generic, Literal, NamedTuple, TypeVar, get_args
 
 import lightkube
@@ -127,6 +127,30 @@ class Executor:
             if eviction is None or await self._attempt(node, eviction, choose) == "stop":
                 return
 
+    async def move(self, eviction: Eviction, before: Callable[[], Awaitable[None]]) -> bool:
+        """Evicts a pod so that it is placed again, and says whether it did or, in a dry run, would have.
+
+        `before` is awaited once the budgets allow a real eviction.
+        """
+        node, pod, rehearsing = eviction.action.node, eviction.candidate.pod, self.modes.get("rebalance") == "dry-run"
+
+        def choose(_node: ClusterNode, _last: float, eligible: Callable[[ClusterPod], bool]) -> Eviction | None:
+            return eviction if eligible(pod) else None
+
+        if rehearsing:
+            if allowed := self._within_budget(node, choose, self._rehearsal, "rebalance") is not None:
+                self._rehearsal.enter(pod, self._fleet.clock())
+                self._journal.pretend(eviction.action)
+            return allowed
+        self._confirm("rebalance")
+        complete, budget = await self._shared.is_complete(), self._shared.budget
+        if not (complete and self._within_budget(node, choose, budget, "rebalance")):
+            return False
+        await before()
+        if self._within_budget(node, choose, budget, "rebalance"):  # relief may have used it up meanwhile
+            await self._attempt(node, eviction, choose, "rebalance")
+        return self._fleet.departures.was_evicted(pod)
+
     def _confirm(self, switch: Switch) -> None:
         if not self.may_act or self._fleet.settings.controller.mode(switch) != "on":
             raise StoppedError
@@ -137,7 +161,9 @@ class Executor:
             return None
         return change
 
-    def _within_budget(self, node: ClusterNode, choose: ChooseEviction, budget: EvictionBudget) -> Eviction | None:
+    def _within_budget(
+        self, node: ClusterNode, choose: ChooseEviction, budget: EvictionBudget, switch: Switch = "evict"
+    ) -> Eviction | None:
         """The next eviction, if the caps allow one. A cap that stands in the way is put on record."""
         settings, now, last = self._fleet.settings.controller, self._fleet.clock(), budget.last_on(node.name)
         cap = budget.node_cap(node.name, settings, now)
@@ -153,11 +179,13 @@ class Executor:
         if first and (eviction is None or first.candidate.pod.eviction_rank < eviction.candidate.pod.eviction_rank):
             eviction, cap = first, cap or "evictions_per_workload"
         if eviction is not None and cap is not None:
-            self._journal.setback(eviction.action, "refused", f"{cap} is reached", self.modes["evict"] == "dry-run")
+            self._journal.setback(eviction.action, "refused", f"{cap} is reached", self.modes.get(switch) == "dry-run")
             return None
         return eviction
 
-    async def _attempt(self, node: ClusterNode, eviction: Eviction, choose: ChooseEviction) -> Literal["stop", "next"]:
+    async def _attempt(
+        self, node: ClusterNode, eviction: Eviction, choose: ChooseEviction, switch: Switch = "evict"
+    ) -> Literal["stop", "next"]:
         pod, last, sent = eviction.candidate.pod, self._shared.budget.last_on(node.name), False
         self._shared.enter(pod)
         try:
@@ -165,9 +193,13 @@ class Executor:
             live_node = await calls.read_node(self._client, node.name)
             live = await self._client.get(Pod, pod.name, namespace=pod.namespace)
             confirmed = choose(_as_read(node, live_node), last, lambda other: other.uid == pod.uid)
-            if confirmed is None or live_node.uid != node.uid or not self._is_unchanged(pod, calls.live_pod(live)):
+            if (
+                confirmed is None
+                or live_node.uid != node.uid
+                or not self._is_unchanged(pod, calls.live_pod(live), switch)
+            ):
                 return "stop"
-            self._confirm("evict")
+            self._confirm(switch)
             sent, eviction = True, confirmed
             await calls.evict(self._client, pod, live.metadata.resourceVersion if live.metadata else None)
         except lightkube.ApiError as error:
@@ -185,10 +217,13 @@ class Executor:
         await self._journal.done(eviction.action)
         return "stop"
 
-    def _is_unchanged(self, pod: ClusterPod, live: ClusterPod | None) -> bool:
-        if live is None or live.terminating:
+    def _is_unchanged(self, pod: ClusterPod, live: ClusterPod | None, switch: Switch) -> bool:
+        if live is None or live.terminating or (live.uid, live.node) != (pod.uid, pod.node):
             return False
-        return (live.uid, live.node) == (pod.uid, pod.node) and self._fleet.cluster.is_borrower(live)
+        is_borrower = self._fleet.cluster.is_borrower
+        if switch == "evict":
+            return is_borrower(live)
+        return (live.movable, live.evict_last, is_borrower(live)) == (pod.movable, False, is_borrower(pod))
 
     def _refused(self, eviction: Eviction, error: lightkube.ApiError) -> Literal["stop", "next"]:
         if error.status.code in (404, 409):  # it has gone or changed, which the watch will show

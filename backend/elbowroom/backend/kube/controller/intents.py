@@ -12,8 +12,8 @@ from elbowroom.backend.kube.controller.calls import LiveNode, Patch, resources_p
 from elbowroom.backend.oversubscription.eviction import Candidate
 from elbowroom.backend.oversubscription.publishing import Shown
 
-Switch = Literal["publish", "evict", "steer"]
-Kind = Literal["publish", "withdraw", "taint", "untaint", "evict"]
+Switch = Literal["publish", "evict", "steer", "rebalance"]
+Kind = Literal["publish", "withdraw", "taint", "untaint", "evict", "rebalance", "check-move"]
 
 
 class Action(msgspec.Struct, frozen=True):

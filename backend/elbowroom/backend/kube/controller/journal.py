@@ -28,6 +28,8 @@ _EVENT_REASONS: dict[Kind, str] = {
     "taint": "NodeTainted",
     "untaint": "NodeUntainted",
     "evict": "BorrowerEvicted",
+    "rebalance": "PodMoved",
+    "check-move": "MoveChecked",
 }
 _REPEAT_SECONDS = 300.0  # the same refusal or failure is recorded no more often
 _MOST_UNSTORED = 20_000
@@ -54,7 +56,7 @@ class Journal:
         about = ObjectReference(apiVersion="v1", kind="Node", name=node.name, uid=node.uid)
         if pod is not None:
             about = ObjectReference(apiVersion="v1", kind="Pod", name=pod.name, namespace=pod.namespace, uid=pod.uid)
-        reason, warning = _EVENT_REASONS[action.kind], action.kind in ("taint", "evict")
+        reason, warning = _EVENT_REASONS[action.kind], action.kind in ("taint", "evict", "rebalance")
         try:
             await create_event(
                 self._client, about, reason, f"{action.target}: {action.reason}", self._clock.wall(), warning=warning

@@ -13,7 +13,9 @@ from elbowroom.backend.kube.client import API_ERRORS, describe
 from elbowroom.backend.kube.controller.executor import Executor, StoppedError
 from elbowroom.backend.kube.controller.intents import Switch
 from elbowroom.backend.kube.controller.journal import Journal
+from elbowroom.backend.kube.controller.move_planner import MovePlanner
 from elbowroom.backend.kube.controller.publisher import Publisher
+from elbowroom.backend.kube.controller.rebalancer import Rebalancer
 from elbowroom.backend.kube.controller.relief import Relief
 from elbowroom.backend.kube.controller.scope import Scope
 from elbowroom.backend.kube.controller.shared_budget import SharedBudget
@@ -45,6 +47,7 @@ class Controller:
         self._scope = scope = Scope(fleet)
         self._relief, self._chooser = Relief(scope), EvictionChooser(scope)
         self._publisher, self._steerer = Publisher(scope), Steerer(scope, pipeline)
+        self._rebalancer = Rebalancer(MovePlanner(pipeline, client), self._executor, self._journal, database)
         self._failing = False
 
     async def run(self) -> None:
@@ -77,6 +80,19 @@ class Controller:
             if not self._failing:
                 log.warning("the controller cannot reach the API server, and keeps trying: %s", describe(error))
             self._failing = True
+
+    async def keep_rebalancing(self) -> None:
+        """Apart from the other rounds, because it waits for the database, and relief must not."""
+        while True:
+            await asyncio.sleep(self._scope.settings().period)
+            await self.rebalance()
+
+    async def rebalance(self) -> None:
+        """One round. `act` reports an API server that is away."""
+        if self._executor.modes.get("rebalance", "off") != "off":
+            with contextlib.suppress(StoppedError, *API_ERRORS):
+                await self._rebalancer.act()
+            await self._budget.save()
 
     async def flush(self) -> None:
         await self._journal.flush()

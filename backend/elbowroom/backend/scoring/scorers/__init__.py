@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from elbowroom.backend.scoring.inputs import Inputs, Signal
-from elbowroom.backend.scoring.scorers import least_requested, relative, stall, utilisation
+from elbowroom.backend.scoring.scorers import interference, least_requested, relative, stall, utilisation
 from elbowroom.backend.scoring.signals import Column
 
 
@@ -13,6 +13,7 @@ class Scorer(NamedTuple):
     describe: Callable[[Inputs], str]  # the figures behind the first node's score
     signals: tuple[Signal, ...]
     default_weight: float
+    why_skipped: Callable[[Inputs], str] | None = None  # by default, that no node has its signals
 
 
 SCORERS: Mapping[str, Scorer] = {
@@ -20,6 +21,7 @@ SCORERS: Mapping[str, Scorer] = {
     "memory-bandwidth": Scorer(utilisation.bandwidth, utilisation.describe_bandwidth, ("memory_traffic",), 3),
     "memory": Scorer(utilisation.memory, utilisation.describe_memory, ("memory",), 1),
     "stall": Scorer(stall.score, stall.describe, ("pressure",), 1),
+    "interference": Scorer(interference.score, interference.describe, (), 4, interference.why_skipped),
     "cache": Scorer(relative.cache, relative.describe_cache, ("l3_misses",), 0),
     "bandwidth-per-ipc": Scorer(relative.per_ipc, relative.describe_per_ipc, ("memory_traffic", "ipc"), 0),
     "least-requested": Scorer(least_requested.score, least_requested.describe, ("allocatable",), 0),

@@ -77,7 +77,7 @@ def create(name: str, *groups: list[sa.Column[Any]], unique: tuple[str, ...] = (
     )
     connection = op.get_bind()
     table.create(connection, checkfirst=True)
-    if [found["name"] for found in sa.inspect(connection).get_columns(name)] != table.columns.keys():
+    if [found["name"] for found in sa.inspect(connection).get_columns(name)][: len(columns)] != table.columns.keys():
         raise ElbowroomError(f"the database already has another table named {name}; give elbowroom one of its own")
     for index, names in indexes.items():
         parts = [table.c[part] for part in names.split()]

@@ -1,0 +1,59 @@
+"""The model's present figures, and the evidence for its next ones."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from elbowroom.backend.fleet.cluster import ClusterPod
+from elbowroom.backend.fleet.fleet import Fleet
+from elbowroom.backend.fleet.system import System
+from elbowroom.backend.interference.evidence import Evidence
+from elbowroom.backend.interference.figures import UNKNOWN, Figures
+
+_COUNTERS = "run the agent with --pod-counters"
+
+
+class Interference:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet, self.evidence = fleet, Evidence()
+        self.figures: dict[str, Figures] = {}
+        self.has_harm = False  # until then, no score changes
+        self._shown: dict[System, tuple[bool, bool]] = {}  # whether its pods have ever had IPC, and pressure
+
+    def of(self, workload: str | None) -> Figures:
+        return self.figures.get(workload or "", UNKNOWN)
+
+    def totals(self, pods: Iterable[ClusterPod]) -> tuple[float, float]:
+        """The sums of the pods' exposure and pressure."""
+        figures = [self.figures.get(pod.workload or "", UNKNOWN) for pod in pods]
+        return sum([each.exposure for each in figures]), sum([each.pressure for each in figures])
+
+    def hindrance(self) -> str:
+        """What keeps the model from learning, and what to turn on. Empty if nothing does."""
+        shown, cluster = list(self._shown.values()), self._fleet.cluster
+        if not self.evidence.settings.max_readings:
+            return "learning is off: raise interference.max_readings in the settings"
+        if not (cluster.watched or cluster.pods or self.evidence.size):
+            return "pods have no names: give the backend --in-cluster or --kubeconfig, or replay a trace that has pods"
+        if blind := shown.count((False, False)):
+            cause = (
+                f"{blind} of {len(shown)} nodes report neither IPC nor pressure for their pods, and so teach nothing"
+            )
+            return f"{cause}: {_COUNTERS}, or use cgroup v2 with pressure stall information (boot with psi=1)"
+        if half_blind := shown.count((False, True)):
+            cause = f"{half_blind} of {len(shown)} nodes report no IPC for their pods, and so teach only of CPU stalls"
+            return f"{cause}: {_COUNTERS}"
+        return ""
+
+    def record(self, system: System) -> None:
+        ipc, pressure = self._shown.get(system, (False, False))
+        if system.pods and not ipc:
+            ipc, stalls = (bool(np.count_nonzero(system.pods.signal(name) >= 0)) for name in ("ipc", "cpu_pressure"))
+            self._shown[system] = ipc, pressure or stalls
+        self.evidence.record(system, self._fleet)
+
+    def adopt(self, figures: dict[str, Figures]) -> None:
+        self.figures, self.has_harm = figures, any(each.pressure for each in figures.values())
+
+    def forget(self, system: System) -> None:
+        self._shown.pop(system, None)

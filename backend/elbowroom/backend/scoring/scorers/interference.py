@@ -1,0 +1,89 @@
+"""100 / the slowdown of the new pod x the slowdowns that it would cause, by what was learned of the workloads.
+
+It has no say until some workload is known to be harmful, nor when no pod is asked about.
+"""
+
+import math
+from collections import Counter
+
+import numpy as np
+
+from elbowroom.backend.interference.evidence import ASSUMED_CPUS
+from elbowroom.backend.interference.figures import Figures
+from elbowroom.backend.scoring.inputs import Inputs
+from elbowroom.backend.scoring.signals import Column
+from elbowroom.backend.scoring.typical import filled
+
+_MOST_NAMED = 3
+
+
+def has_say(inputs: Inputs) -> bool:
+    return inputs.interference.has_harm and inputs.question.requests is not None
+
+
+def score(inputs: Inputs) -> Column | None:
+    return 100 * np.exp(-np.add(*costs(inputs))) if has_say(inputs) else None
+
+
+def costs(inputs: Inputs) -> tuple[Column, Column]:
+    """The logarithm of the pod's own slowdown, and the sum of those that it would cause."""
+    pod, (exposure, pressure), capacity = _asked(inputs), inputs.neighbours(), cpus(inputs)
+    return pod.exposure * pressure / capacity, pod.pressure * exposure / capacity
+
+
+def cpus(inputs: Inputs) -> Column:
+    return filled(inputs.machine.cpu_capacity, inputs.typical.cpu_capacity, ASSUMED_CPUS)
+
+
+def describe(inputs: Inputs) -> str:
+    pod, (suffered, _) = _asked(inputs), costs(inputs)
+    slowed = f"the pod would be slowed by an estimated {_share(suffered[0])}"
+    slowed += ", if it is as sensitive as the average workload" * (pod.sensitivity is None)
+    sentences = [f"{slowed}: {_harmful(inputs)}" if suffered[0] else "no pod there is known to slow this one"]
+    if pod.pressure and (others := _neighbours(inputs)):
+        each = sorted(others, key=lambda other: -other[1] * other[2].exposure)[:_MOST_NAMED]
+        victims = [f"{name} by {_share(pod.pressure * f.exposure / cpus(inputs)[0])}" for name, _, f in each]
+        sentences.append(f"it would slow {', '.join(victims)}{_more(others)} ({_basis(pod)} of its own workload)")
+    return "; ".join(sentences)
+
+
+def why_skipped(inputs: Inputs) -> str:
+    learned = inputs.interference
+    if not learned.has_harm:
+        seen = f"no workload has been seen to harm another, in {learned.evidence.size} readings"
+        return learned.hindrance() or seen
+    harmful = _harmful(inputs)
+    return "it scores for a pod, and none was given" + (f". An average one would be slowed: {harmful}" * bool(harmful))
+
+
+def _asked(inputs: Inputs) -> Figures:
+    return inputs.interference.of(inputs.question.workload)
+
+
+def _neighbours(inputs: Inputs) -> list[tuple[str, int, Figures]]:
+    """The first node's workloads, each with its number of pods there."""
+    counts = Counter(pod.workload or pod.full_name for pod in inputs.first_pods())
+    return [(name, count, inputs.interference.of(name)) for name, count in counts.items()]
+
+
+def _harmful(inputs: Inputs) -> str:
+    found = sorted((each for each in _neighbours(inputs) if each[2].pressure), key=lambda e: -e[1] * e[2].pressure)
+    scale = _asked(inputs).exposure / cpus(inputs)[0]
+    named = [
+        f"{_share(scale * count * each.pressure)} by {name} ({count} pod{'s' * (count > 1)}, {_basis(each)})"
+        for name, count, each in found[:_MOST_NAMED]
+    ]
+    return ", ".join(named) + _more(found)
+
+
+def _more(found: list[tuple[str, int, Figures]]) -> str:
+    return f", and {len(found) - _MOST_NAMED} more" if len(found) > _MOST_NAMED else ""
+
+
+def _basis(figures: Figures) -> str:
+    replayed = f", {figures.replayed_readings} of them replayed" if figures.replayed_readings else ""
+    return f"from {figures.readings} readings{replayed}"
+
+
+def _share(logarithm: float) -> str:
+    return f"{math.expm1(min(logarithm, 10)):.1%}"

@@ -1,0 +1,99 @@
+"""Stored incidents, and where a workload's pods ran."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from sqlalchemy import Column, ColumnElement, Connection, Row, and_, func, or_, select
+
+from elbowroom.backend.fleet.incidents import PAUSE_SECONDS, Incident
+from elbowroom.backend.store import bulk, state
+from elbowroom.backend.store.columns import text_of_seconds
+from elbowroom.backend.store.schema import incidents, pod_samples, systems
+from elbowroom.v1.limits import MAX_WORKLOAD_LENGTH
+
+
+class Question(NamedTuple):
+    node: str  # empty for all, like the workload
+    workload: str
+    start: float
+    end: float
+
+
+class Stay(NamedTuple):
+    node: str
+    origin: str
+    pod: str
+    workload: str
+    started_at: float
+    ended_at: float
+
+
+def save(connection: Connection, found: Sequence[Incident]) -> None:
+    """Each joins the stored incident that it continues. So a new leader goes on with its predecessor's rows."""
+    state.put(connection, "incidents.lock", b"")
+    since = min(each.started_at for each in found) - PAUSE_SECONDS
+    query = select(incidents).where(incidents.c.node.in_({each.node for each in found}), incidents.c.ended_at >= since)
+    known: dict[tuple[str, ...], list[tuple[int | None, Incident]]] = defaultdict(list)
+    for row in connection.execute(query.where(incidents.c.uid.in_({each.uid for each in found}))):
+        known[(stored := _incident(row)).subject].append((row.id, stored))
+    for incident in found:
+        same = known[incident.subject]
+        place = next((place for place, (_, other) in enumerate(same) if incident.continues(other)), None)
+        if place is None:
+            same.append((None, incident))
+        else:
+            same[place] = same[place][0], incident.merged(same[place][1])
+    bulk.upsert(connection, incidents, [_values(*each) for same in known.values() for each in same])
+
+
+def find(connection: Connection, asked: Question, before: int | None, limit: int) -> list[tuple[int, Incident]]:
+    """A page of incidents with their ids, the last stored first. `before` is the last page's last id."""
+    stored = incidents.c
+    query = select(incidents).where(stored.ended_at >= asked.start, stored.started_at <= asked.end)
+    query = query.where(stored.node == asked.node) if asked.node else query
+    query = query.where(_is_named(stored.workload, asked.workload)) if asked.workload else query
+    query = query if before is None else query.where(stored.id < before)
+    return [(row.id, _incident(row)) for row in connection.execute(query.order_by(stored.id.desc()).limit(limit))]
+
+
+def stays(connection: Connection, asked: Question, limit: int) -> list[Stay]:
+    """The latest first. Pods are stored every five minutes, so a row may end that long after the time asked for."""
+    pod = pod_samples.c
+    ended_at, started = func.max(pod.observed_at), func.min(pod.observed_at)
+    keys = (systems.c.name, systems.c.origin, pod.namespace, pod.name, pod.workload)
+    query = select(*keys, started, ended_at, func.max(pod.duration))
+    query = query.join_from(pod_samples, systems, systems.c.id == pod.system_id)
+    query = query.where(pod.observed_at >= asked.start, pod.observed_at <= asked.end + 300)
+    query = query.where(_is_named(pod.workload, asked.workload))
+    query = query.where(systems.c.name == asked.node) if asked.node else query
+    rows = connection.execute(query.group_by(*keys).order_by(ended_at.desc()).limit(limit))
+    return [
+        Stay(node, origin, f"{namespace}/{name}", workload, first - duration, last)
+        for node, origin, namespace, name, workload, first, last, duration in rows
+    ]
+
+
+def _is_named(column: Column[Any], name: str) -> ColumnElement[bool]:
+    """By "namespace/Kind/name", "namespace/name", "Kind/name" or "name". LIKE would ignore case on SQLite."""
+
+    def ends_with(text: str) -> ColumnElement[bool]:
+        return func.substr(column, -len(text)) == text
+
+    namespace, _, last = name.rpartition("/")
+    in_namespace = and_(func.substr(column, 1, len(namespace) + 1) == f"{namespace}/", ends_with(f"/{last}"))
+    return or_(column == name, ends_with(f"/{name}"), in_namespace)
+
+
+def _incident(row: Row[*tuple[Any, ...]]) -> Incident:
+    return msgspec.convert(row._asdict(), Incident)
+
+
+def _values(key: int | None, incident: Incident) -> tuple[object, ...]:
+    node, origin, uid, pod, workload, symptom, start, end, slowdown, evidence, suspects = msgspec.structs.astuple(
+        incident
+    )
+    names = pod[:MAX_WORKLOAD_LENGTH], workload and workload[:MAX_WORKLOAD_LENGTH]
+    times = text_of_seconds(start), text_of_seconds(end)
+    return key, node, origin, uid, *names, symptom, *times, slowdown, evidence, bulk.json_text(suspects)
