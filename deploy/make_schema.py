@@ -107,7 +107,7 @@ def values_schema() -> Schema:
         priorityClassName=TEXT,
         commonLabels=LABELS,
         commonAnnotations=LABELS,
-        controller=record(publish=switch, evict=switch, steer=switch),
+        controller=record(publish=switch, evict=switch, steer=switch, rebalance=switch),
         webhook=record(enabled=FLAG, caBundle=TEXT),
         settings=settings_schema(),
         agent=record(

@@ -21,6 +21,7 @@ controller:
   publish: "off"  # offers become extended resources on opted-in nodes
   evict: "off"    # borrowers are evicted from a node over its watermark
   steer: "off"    # contended nodes get a PreferNoSchedule taint
+  rebalance: "off"  # a borrower or a movable pod is evicted when that would end lasting harm
 
 # Turns pods labelled elbowroom.io/borrow: "true", or in such a namespace, into borrowers.
 webhook:

@@ -56,6 +56,7 @@ data:
     controller:
       evict: "off"
       publish: "off"
+      rebalance: "off"
       steer: "off"
 ---
 # Source: elbowroom/templates/mysql/config.yaml
@@ -130,6 +131,16 @@ rules:
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
+  # "elbowroom rebalance" looks at whether a pod may move, would be replaced, and could reach its volumes.
+  - apiGroups: [""]
+    resources: [pods, namespaces, persistentvolumeclaims, persistentvolumes]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [replicasets, statefulsets]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
 ---
 # Source: elbowroom/templates/backend/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -367,7 +378,7 @@ spec:
         app.kubernetes.io/name: elbowroom
         app.kubernetes.io/version: 0.1.0
       annotations:
-        checksum/settings: bd1dea14055adc363ee298979d779ebe3d2d770811b85e13b73aa464a5b49ce4
+        checksum/settings: 693359ebb45fc9dd013646fb6222ff73433cbfc155bada7930db5f4f882b0caf
     spec:
       serviceAccountName: elbowroom-backend
       enableServiceLinks: false  # they would be variables named ELBOWROOM_*, which are options

@@ -2,26 +2,17 @@
 
 Each node runs one application, and reports what that application was measured to use alone. The pod's slowdown beside
 the chosen one is looked up afterwards, and ties count as the mean of both. Every choice is made in a fleet of its own,
-of those two nodes, which knows nothing of the other applications.
+of those two nodes, which knows nothing of the other applications. `unseen_pairs` and `learning_cluster` follow.
 """
 
-import csv
 import itertools
 import statistics
 import sys
 
+from tests.bench import learning_cluster, unseen_pairs
 from tests.support.scoring import GB, World, pod
-from tests.support.tools import DATA
 
 CPUS, TARGET = 96, 1.305
-
-
-def _rows(name):
-    path = DATA / "interference" / name
-    if not path.exists():
-        sys.exit(f"no outside data: set ELBOWROOM_TEST_DATA to a folder that holds interference/{name}")
-    with path.open() as file:
-        return list(csv.DictReader(file))
 
 
 def _world(applications, **profile):
@@ -42,9 +33,11 @@ def _pod(row, annotated):
     return pod(cpu=float(row["busy_cpus"]), bandwidth=gigabytes * GB if annotated else None)
 
 
-def main():
-    solo = _rows("fairco2-solo.csv")
-    slowdown = {(row["victim"], row["neighbour"]): float(row["slowdown"]) for row in _rows("fairco2-pairs.csv")}
+def _without_learning():
+    solo = unseen_pairs.rows("fairco2-solo.csv")
+    slowdown = {
+        (row["victim"], row["neighbour"]): float(row["slowdown"]) for row in unseen_pairs.rows("fairco2-pairs.csv")
+    }
 
     def mean_slowdown(scores):
         """`scores(victim, pair)` is a number for each of the pair, higher for better."""
@@ -77,7 +70,15 @@ def main():
     print("| chosen by | mean slowdown | share of what hindsight gains over chance |\n|---|---|---|")
     for label, mean in sorted(means.items(), key=lambda item: -item[1]):
         print(f"| {label} | {mean:.4f} | {(means['chance'] - mean) / (means['chance'] - means['hindsight']):.0%} |")
-    sys.exit(f"missed: over {TARGET}" if means["elbowroom, traffic known"] > TARGET else 0)
+    return [f"over {TARGET} without learning"] * (means["elbowroom, traffic known"] > TARGET)
+
+
+def main():
+    missed = []
+    for measure in (_without_learning, unseen_pairs.measure, learning_cluster.measure):
+        missed += measure()
+        print()
+    sys.exit(f"missed: {'; '.join(missed)}" if missed else 0)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """The backend and the cleanup as the chart's own accounts: every right is enough, and every right is used."""
 
+import pytest
 import yaml
 
 from tests.deploy.chart import account, apply, calls, pod_specs, render
 from tests.support.backend import GIB, Reporter
+from tests.support.moves import FOR_MOVES, Crowd
 from tests.support.processes import run_cli, wait_for
 
 QUICK = {
@@ -35,6 +37,7 @@ def test_the_backend_and_the_cleanup_need_exactly_their_roles(cluster, start_bac
         wait_for(lambda: "deletionTimestamp" in cluster.pod("borrower")["metadata"], "the eviction")
         # Only a projected token makes it ask for a review, and the test on a real kubelet brings one.
         granted.remove("create tokenreviews")
+        granted -= FOR_MOVES
         wait_for(lambda: calls(cluster, "elbowroom-backend", refused=False) == granted, f"the use of {granted}")
     assert backend.process.terminate() == 0
     assert calls(cluster, "elbowroom-backend", refused=True) == set()
@@ -50,3 +53,17 @@ def test_the_backend_and_the_cleanup_need_exactly_their_roles(cluster, start_bac
     assert "elbowroom.io/memory" not in cluster.node("lender")["status"]["allocatable"]
     assert taints("busy") == taints("lender") == set()
     wait_for(lambda: calls(cluster, "elbowroom-cleanup", refused=False) == granted, f"the use of {granted}")
+
+
+@pytest.mark.parametrize("switch", ["off", "on"])
+async def test_the_default_role_can_plan_a_move_and_only_the_switch_lets_it_make_one(cluster, tmp_path, switch):
+    cluster.wipe()
+    kubeconfig, _ = account(cluster, render({"controller": {"rebalance": switch}}), "elbowroom-backend")
+    async with Crowd(cluster, f"sqlite:///{tmp_path}/a.db", kubeconfig, rebalance=switch) as crowd:
+        for kind in ("ReplicaSet", "Job", "StatefulSet"):
+            await crowd.harm(kind, namespace="movable", labels={}, volume="b")
+            assert [move.target for move in (await crowd.plan())[0]] == ["b"]
+        await crowd.round()
+        assert len(await crowd.actions("rebalance", "done")) == (switch == "on")
+    assert calls(cluster, "elbowroom-backend", refused=False) >= FOR_MOVES
+    assert calls(cluster, "elbowroom-backend", refused=True) == set()

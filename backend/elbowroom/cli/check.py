@@ -22,6 +22,7 @@ def command(file: Path, as_json: bool) -> None:
         "publish": controller.mode("publish"),
         "evict": controller.mode("evict"),
         "steer": controller.mode("steer"),
+        "rebalance": controller.mode("rebalance"),
     }
     if as_json:
         output.show_json({"file": str(file), "valid": True, "controller": modes})

@@ -184,6 +184,8 @@ def test_a_pod_that_its_own_limit_holds_back_blames_no_neighbour():
 def test_real_harm_is_found_among_noise_and_common_load():
     apps = [CACHE, HOG, *(App(f"app{number}", cpu=1) for number in range(10))]
     world, _ = mixed(0, 20, apps, cpus=32, noise=0.08)
+    for node in range(4):
+        world.start(f"n{node}", CACHE, HOG)
     world.load = lambda app: 1 + 0.5 * math.sin(2 * math.pi * world.now / DAY)
     world.run(48, seconds=1800)
     assert world.harmful() == {"hog"}

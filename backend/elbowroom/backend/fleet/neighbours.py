@@ -56,6 +56,11 @@ class Neighbours:
         read = sum(uid in uids for uids, _ in frames)
         return read >= _NOW and uid in system.pods and not self._fleet.why_pods_are_unknown(system, self._clock())
 
+    def was_just_read(self, system: System, uid: str) -> bool:
+        return system in self._histories and any(
+            uid in uids for uids, _ in list(self._histories[system].frames)[-_NOW:]
+        )
+
     def may_have_victims(self, system: System) -> bool:
         return system in self._histories and self._histories[system].since_harm < RECENT
 

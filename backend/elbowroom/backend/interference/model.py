@@ -16,6 +16,7 @@ from elbowroom.backend.pod_readings import Floats
 
 _ROUNDS, _STEPS, _PROBES = 5, 10, 48
 _FALSE_DISCOVERIES = 0.005  # the share of the harmful workloads that may be so by chance
+_WIDESPREAD = 0.15  # of the workloads
 _LEAST_ERROR = 0.002  # of one pod's effect: no number of readings makes the comparisons fairer than this
 _IN_SEVERAL_ROWS = 2.0  # standard errors that the rows' own sizes give, which takes at least four rows
 _SENSITIVITY_RIDGE = 1.0
@@ -144,4 +145,6 @@ class _Fit:
         errors = np.maximum(harm / self._harm_error, 1e-9)
         passing = np.flatnonzero(np.sort(errors)[::-1] > self._thresholds)
         threshold = self._thresholds[passing[-1]] if len(passing) else np.inf
+        if len(passing) and passing[-1] + 1 >= max(2, _WIDESPREAD * len(harm)):
+            threshold = 1.0  # where harm is common, a small one is likelier than none
         return np.where(errors > threshold, harm * (1 - np.minimum(threshold / errors, 1) ** 2), 0)

@@ -87,7 +87,7 @@ def _is_named(column: Column[Any], name: str) -> ColumnElement[bool]:
 
 
 def _incident(row: Row[*tuple[Any, ...]]) -> Incident:
-    return msgspec.convert(row._asdict(), Incident)
+    return msgspec.convert(row, Incident, from_attributes=True)
 
 
 def _values(key: int | None, incident: Incident) -> tuple[object, ...]:

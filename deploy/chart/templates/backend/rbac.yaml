@@ -21,10 +21,17 @@ rules:
     resources: [tokenreviews]
     verbs: [create]
   {{- end }}
-  {{- if (.Values.webhook).enabled }}
+  # "elbowroom rebalance" looks at whether a pod may move, would be replaced, and could reach its volumes.
   - apiGroups: [""]
-    resources: [namespaces, persistentvolumeclaims, persistentvolumes]
+    resources: [pods, namespaces, persistentvolumeclaims, persistentvolumes]
     verbs: [get]
+  - apiGroups: [apps]
+    resources: [replicasets, statefulsets]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+  {{- if (.Values.webhook).enabled }}
   - apiGroups: [""]
     resources: [limitranges]
     verbs: [list]
@@ -47,10 +54,7 @@ rules:
     resources: [nodes]
     verbs: [patch]  # taints
   {{- end }}
-  {{- if eq $switches.evict "on" }}
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [get]
+  {{- if has "on" (list $switches.evict $switches.rebalance) }}
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]

@@ -144,6 +144,10 @@ CASES = {
         ('elbowroom_node_over_watermark{node="a"}', ONE, ONE),
         ('elbowroom_node_memory_borrowed_bytes{node="a"}', ZERO, STEADY),
     ],
+    "NoisyNeighbour": [
+        ('elbowroom_incident_slowdown_ratio{node="a"}', "1.2+0x90", STEADY),
+        ('elbowroom_incident_slowdown_ratio{origin="replayed"}', STEADY, STEADY),
+    ],
 }
 
 

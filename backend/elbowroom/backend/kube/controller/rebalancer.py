@@ -14,6 +14,7 @@ from elbowroom.backend.store.database import Database
 
 _REHEARSAL_SECONDS = 3600.0  # a dry run records the same move no more often
 _TRIED_A_ROUND = 3
+_PATIENCE_SECONDS = 600.0
 _WORDS: dict[Result, str] = {
     "recovered": "the victim has recovered",
     "not-recovered": "the victim is still slowed",
@@ -68,9 +69,9 @@ class Rebalancer:
     async def _check(self, log: MoveLog, uid: str, made: MadeMove) -> None:
         """Only a move that is known to have helped leaves its workload free to be moved again soon."""
         fleet, now = self._fleet, self._fleet.clock.wall()
-        settings, (result, slowdown) = fleet.settings.controller, self._judge(made)
-        if result == "unknown" and now - made.time < 3 * settings.rebalance_check_after:
-            return  # the replacement may still be starting, or this replica may have just done so
+        settings, (result, slowdown) = fleet.settings.controller, self._judge(uid, made)
+        if result == "unknown" and now - made.time < settings.rebalance_check_after + _PATIENCE_SECONDS:
+            return  # the pod may still be stopping, or its replacement or this replica starting
         rest = settings.rebalance_after if result == "recovered" else settings.rebalance_retry_after
         await log.put(self._database, uid, msgspec.structs.replace(made, result=result, barred_until=now + rest), now)
         node = fleet.cluster.nodes.get(made.node) or ClusterNode(made.node)
@@ -78,14 +79,15 @@ class Rebalancer:
         figures = {"slowdown_before": made.slowdown, "slowdown_after": slowdown}
         await self._journal.done(Action("check-move", node, made.pod, _WORDS[result], inputs | figures))
 
-    def _judge(self, made: MadeMove) -> tuple[Result, float | None]:
+    def _judge(self, uid: str, made: MadeMove) -> tuple[Result, float | None]:
         """With the victim's estimated slowdown, if it still has one."""
         fleet = self._fleet
         new = [pod for pod in self._pods_of(made.workload) if pod.uid not in made.earlier_pods]
         if any(pod.node == made.node for pod in new):
             return "came-back", None
         victims = new if made.victim_moved else list(filter(None, [fleet.cluster.pods.get(made.victim_uid)]))
-        if not (new and victims):
+        left = fleet.nodes.get(made.node)
+        if not (new and victims) or (left and fleet.neighbours.was_just_read(left, uid)):
             return "unknown", None
         worst = []
         for victim in victims:

@@ -1,4 +1,4 @@
-"""100 / the slowdown of the new pod x the slowdowns that it would cause, by what was learned of the workloads.
+"""100 x exp(-(suffered + caused / 3)): the logarithms of the new pod's slowdown, and of those that it would cause.
 
 It has no say until some workload is known to be harmful, nor when no pod is asked about.
 """
@@ -14,6 +14,7 @@ from elbowroom.backend.scoring.inputs import Inputs
 from elbowroom.backend.scoring.signals import Column
 from elbowroom.backend.scoring.typical import filled
 
+_CAUSED_WEIGHT = 1 / 3  # docs/benchmarks.md has what this costs and gains
 _MOST_NAMED = 3
 
 
@@ -22,7 +23,10 @@ def has_say(inputs: Inputs) -> bool:
 
 
 def score(inputs: Inputs) -> Column | None:
-    return 100 * np.exp(-np.add(*costs(inputs))) if has_say(inputs) else None
+    if not has_say(inputs):
+        return None
+    suffered, caused = costs(inputs)
+    return 100 * np.exp(-suffered - _CAUSED_WEIGHT * caused)
 
 
 def costs(inputs: Inputs) -> tuple[Column, Column]:
