@@ -12,7 +12,7 @@ import urllib.request
 from pathlib import Path
 
 from elbowroom.v1.identity import derive_uuid
-from tests.bench.simulated_agents import CPUS, PODS_A_NODE, REPLACED_A_SECOND, node_name, pod_uid
+from tests.bench.simulated_agents import CPUS, PODS_A_NODE, REPLACED_A_SECOND, node_name, pod_uid, workload_number
 
 
 def _write(plane, objects):
@@ -70,7 +70,7 @@ class LargeCluster:
         return f"minions/{name}", text.replace("own-uid", derive_uuid("uid", name))
 
     def _pod_copy(self, node, number):
-        workload = f"app{(node + 167 * (number % PODS_A_NODE)) % self._nodes}"
+        workload = f"app{workload_number(node, number, self._nodes)}"
         name = f"{workload}-5d8f9c7b6-{number:05}"
         text = self._pod.replace("own-pod", name).replace("own-node", node_name(node)).replace("own-workload", workload)
         return f"pods/default/{name}", text.replace("own-uid", pod_uid(node, number))

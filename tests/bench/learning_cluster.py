@@ -60,9 +60,7 @@ def measure():
     runs = {learning: [_run(seed, learning) for seed in SEEDS] for learning in (False, True)}
     without, learned = (np.mean([run[0] for run in runs[learning]], axis=0) for learning in (False, True))
     fewest, most = min(run[1] for run in runs[True]), max(run[2] for run in runs[True])
-    print(
-        f"| SIMULATED, {fewest} to {most} pods a node | mean slowdown, not learning | learning | share of the harm removed |"
-    )
+    print(f"| SIMULATED, {fewest} to {most} pods a node | mean slowdown, not learning | learning | harm removed |")
     print("|---|---|---|---|")
     for period, (before, after) in enumerate(zip(without, learned, strict=True)):
         hours = f"hours {period * PERIOD * STEP // 3600} to {(period + 1) * PERIOD * STEP // 3600}"

@@ -234,6 +234,8 @@ def main_window(site, agents, core, maintenance, processes, seconds):
         "late": statistics.median(waiting[-tenth:]),
         "most": max(waiting),
         "expiry": expired / (retention[1] - retention[0]) / cores["rate"],
+        "harmful": sum(bool(each["harm"]) for each in core.json("pods", "--workloads")),
+        "incidents": sql(site.url, "SELECT COUNT(DISTINCT node) FROM incidents")[0][0],
         "list seconds": marks["list ended"] - marks["list began"],
     }
 
@@ -314,6 +316,8 @@ ROWS = [
     ("samples expired while any were due, over those that arrived", "expiry", ".2f", (2, 1000)),
     ("peak MiB, all roles", "mib", ".0f", (0, 1100)),
     *((f"peak MiB of {role}", f"mib of {role}", ".0f", None) for role in _ROLES[1:]),
+    ("workloads learned as harmful, of 1% that are", "harmful", "d", (1, 10**6)),
+    ("nodes with a stored incident, of 2% that have a victim", "incidents", "d", (1, 10**6)),
     ("seconds to list pods anew", "list seconds", ".0f", None),
     *((f"cores of {name}", f"cores of {name}", ".2f", None) for name in ("MySQL", "API", "load")),
     ("cores that the hypervisor withheld", "cores of stolen", ".2f", None),

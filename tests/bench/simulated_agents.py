@@ -36,6 +36,10 @@ def pod_uid(node, pod):
     return str(uuid.UUID(int=node << 32 | pod))
 
 
+def workload_number(node, pod, nodes):
+    return (node + 167 * (pod % PODS_A_NODE)) % nodes
+
+
 def source_of(node):
     return source(node_name(node), cpus=CPUS, sockets=2, memory=256 * GIB)
 
@@ -63,8 +67,11 @@ def _stalls(chance):
     return {f"{resource}_pressure": chance.uniform(0, 0.05) for resource in ("cpu", "memory", "io")}
 
 
-def _samples(node):
-    """The few samples that a node sends in turn. The first has its pods."""
+def _samples(node, nodes):
+    """The few samples that a node sends in turn. The first has its pods.
+
+    One workload in a hundred makes its neighbours wait a little, and one node in fifty has a lasting victim.
+    """
     chance, made = random.Random(node), []
     for _ in range(PODS_EVERY):
         memory = {"memory_capacity": 256 * GIB, "memory_used": chance.uniform(60, 120) * GIB}
@@ -72,9 +79,12 @@ def _samples(node):
         machine = _reading(chance, CPUS) | memory | _stalls(chance)
         made.append(reading_pb2.Sample(duration=INTERVAL, machine=machine, sockets=sockets))
     made[0].pods.duration = INTERVAL * PODS_EVERY
+    harmful = [workload_number(node, pod, nodes) % 100 == 0 for pod in range(PODS_A_NODE)]
     for pod in range(PODS_A_NODE):
         use = {"cpu_used": chance.uniform(0, 1), "memory_used": chance.uniform(1, 3) * GIB, "cpu_throttled": 0.0}
-        made[0].pods.readings.add(uid=pod_uid(node, pod), **use, **_stalls(chance))
+        stalls = _stalls(chance)
+        stalls["cpu_pressure"] += 0.05 * (sum(harmful) - harmful[pod]) + 0.4 * (pod == 0 and node % 50 == 25)
+        made[0].pods.readings.add(uid=pod_uid(node, pod), **use, **stalls)
     pod_columns.pack(made[0].pods)
     return made
 
@@ -83,7 +93,7 @@ class _Agent:
     """Like the real one, it keeps what is unacknowledged, and sends it again after a deferral or a failed stream."""
 
     def __init__(self, node, nodes, churn_start, counts):
-        self._node, self._samples, self._counts = node, _samples(node), counts
+        self._node, self._samples, self._counts = node, _samples(node, nodes), counts
         self._nodes, self._churn_start, self._replaced = nodes, churn_start, 0
         self._taken, self._backlog = {}, []  # when each unacknowledged sample was taken, and which must go again
         self._holding = False  # after a deferral, until the next acknowledgement

@@ -56,6 +56,8 @@ def command(
         rows = [(_node(stay), stay.pod, _time(stay.start), _time(stay.end)) for stay in found[0].stays]
         table = output.table(["Node", "Pod", "From (UTC)", "To"], rows, "Where its pods ran, to about five minutes")
         output.show("", table if rows else "No pod of a workload of that name is stored for that time.")
+        if found[0].HasField("stays_since"):
+            output.show(f"Its pods were looked for only since {_time(found[0].stays_since)}; pass --until to go back.")
 
 
 def _incidents(incidents: list[pb.Incident]) -> Table:

@@ -135,9 +135,9 @@ groups:
           summary: "{{ $labels.node }} stays over its watermark, and borrowers still run there."
           action: Turn controller.evict on, or look on the node's page for evictions that a disruption budget refused.
       - alert: ElbowroomNoisyNeighbour
-        expr: max by (job, node, workload) (elbowroom_incident_slowdown_ratio{origin=""}) > 1.3
+        expr: max by (job, node) (elbowroom_incident_slowdown_ratio{origin=""}) > 1.3
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "A pod on {{ $labels.node }} has been slowed for 15 minutes. Its workload is {{ $labels.workload }}."
-          action: Run 'elbowroom incidents --node {{ $labels.node }} --since 1h' for the suspects, and 'elbowroom rebalance'.
+          summary: "A pod on {{ $labels.node }} has been slowed for 15 minutes."
+          action: Run 'elbowroom incidents --node {{ $labels.node }} --since 1h' for the pod and its suspects, and 'elbowroom rebalance'.

@@ -115,7 +115,9 @@ type ListIncidentsResponse struct {
 	Incidents     []*Incident            `protobuf:"bytes,1,rep,name=incidents,proto3" json:"incidents,omitempty"`
 	NextPageToken string                 `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	// On the first page, when a workload is named: where its pods ran in that time, harmed or not. The latest 500.
-	Stays         []*Stay `protobuf:"bytes,3,rep,name=stays,proto3" json:"stays,omitempty"`
+	Stays []*Stay `protobuf:"bytes,3,rep,name=stays,proto3" json:"stays,omitempty"`
+	// Set when that time holds too many pod readings to search. The stays then cover only the time since this.
+	StaysSince    *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=stays_since,json=staysSince,proto3" json:"stays_since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -167,6 +169,13 @@ func (x *ListIncidentsResponse) GetNextPageToken() string {
 func (x *ListIncidentsResponse) GetStays() []*Stay {
 	if x != nil {
 		return x.Stays
+	}
+	return nil
+}
+
+func (x *ListIncidentsResponse) GetStaysSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StaysSince
 	}
 	return nil
 }
@@ -755,11 +764,13 @@ const file_elbowroom_v1_interference_proto_rawDesc = "" +
 	"\x03end\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x03end\x12\x1b\n" +
 	"\tpage_size\x18\x05 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x06 \x01(\tR\tpageToken\"\x9f\x01\n" +
+	"page_token\x18\x06 \x01(\tR\tpageToken\"\xdc\x01\n" +
 	"\x15ListIncidentsResponse\x124\n" +
 	"\tincidents\x18\x01 \x03(\v2\x16.elbowroom.v1.IncidentR\tincidents\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12(\n" +
-	"\x05stays\x18\x03 \x03(\v2\x12.elbowroom.v1.StayR\x05stays\"\xf5\x02\n" +
+	"\x05stays\x18\x03 \x03(\v2\x12.elbowroom.v1.StayR\x05stays\x12;\n" +
+	"\vstays_since\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"staysSince\"\xf5\x02\n" +
 	"\bIncident\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x10\n" +
 	"\x03pod\x18\x02 \x01(\tR\x03pod\x12\x1f\n" +
@@ -842,22 +853,23 @@ var file_elbowroom_v1_interference_proto_depIdxs = []int32{
 	9,  // 1: elbowroom.v1.ListIncidentsRequest.end:type_name -> google.protobuf.Timestamp
 	2,  // 2: elbowroom.v1.ListIncidentsResponse.incidents:type_name -> elbowroom.v1.Incident
 	4,  // 3: elbowroom.v1.ListIncidentsResponse.stays:type_name -> elbowroom.v1.Stay
-	9,  // 4: elbowroom.v1.Incident.start:type_name -> google.protobuf.Timestamp
-	9,  // 5: elbowroom.v1.Incident.end:type_name -> google.protobuf.Timestamp
-	3,  // 6: elbowroom.v1.Incident.suspects:type_name -> elbowroom.v1.IncidentSuspect
-	9,  // 7: elbowroom.v1.Stay.start:type_name -> google.protobuf.Timestamp
-	9,  // 8: elbowroom.v1.Stay.end:type_name -> google.protobuf.Timestamp
-	7,  // 9: elbowroom.v1.PlanMovesResponse.moves:type_name -> elbowroom.v1.Move
-	8,  // 10: elbowroom.v1.PlanMovesResponse.unmoved:type_name -> elbowroom.v1.Unmoved
-	0,  // 11: elbowroom.v1.InterferenceService.ListIncidents:input_type -> elbowroom.v1.ListIncidentsRequest
-	5,  // 12: elbowroom.v1.InterferenceService.PlanMoves:input_type -> elbowroom.v1.PlanMovesRequest
-	1,  // 13: elbowroom.v1.InterferenceService.ListIncidents:output_type -> elbowroom.v1.ListIncidentsResponse
-	6,  // 14: elbowroom.v1.InterferenceService.PlanMoves:output_type -> elbowroom.v1.PlanMovesResponse
-	13, // [13:15] is the sub-list for method output_type
-	11, // [11:13] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	9,  // 4: elbowroom.v1.ListIncidentsResponse.stays_since:type_name -> google.protobuf.Timestamp
+	9,  // 5: elbowroom.v1.Incident.start:type_name -> google.protobuf.Timestamp
+	9,  // 6: elbowroom.v1.Incident.end:type_name -> google.protobuf.Timestamp
+	3,  // 7: elbowroom.v1.Incident.suspects:type_name -> elbowroom.v1.IncidentSuspect
+	9,  // 8: elbowroom.v1.Stay.start:type_name -> google.protobuf.Timestamp
+	9,  // 9: elbowroom.v1.Stay.end:type_name -> google.protobuf.Timestamp
+	7,  // 10: elbowroom.v1.PlanMovesResponse.moves:type_name -> elbowroom.v1.Move
+	8,  // 11: elbowroom.v1.PlanMovesResponse.unmoved:type_name -> elbowroom.v1.Unmoved
+	0,  // 12: elbowroom.v1.InterferenceService.ListIncidents:input_type -> elbowroom.v1.ListIncidentsRequest
+	5,  // 13: elbowroom.v1.InterferenceService.PlanMoves:input_type -> elbowroom.v1.PlanMovesRequest
+	1,  // 14: elbowroom.v1.InterferenceService.ListIncidents:output_type -> elbowroom.v1.ListIncidentsResponse
+	6,  // 15: elbowroom.v1.InterferenceService.PlanMoves:output_type -> elbowroom.v1.PlanMovesResponse
+	14, // [14:16] is the sub-list for method output_type
+	12, // [12:14] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_elbowroom_v1_interference_proto_init() }

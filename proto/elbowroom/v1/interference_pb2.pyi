@@ -67,6 +67,7 @@ class ListIncidentsResponse(_message.Message):
     INCIDENTS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     STAYS_FIELD_NUMBER: _builtins.int
+    STAYS_SINCE_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     @_builtins.property
     def incidents(self) -> _containers.RepeatedCompositeFieldContainer[Global___Incident]: ...
@@ -74,16 +75,21 @@ class ListIncidentsResponse(_message.Message):
     def stays(self) -> _containers.RepeatedCompositeFieldContainer[Global___Stay]:
         """On the first page, when a workload is named: where its pods ran in that time, harmed or not. The latest 500."""
 
+    @_builtins.property
+    def stays_since(self) -> _timestamp_pb2.Timestamp:
+        """Set when that time holds too many pod readings to search. The stays then cover only the time since this."""
+
     def __init__(
         self,
         *,
         incidents: _abc.Iterable[Global___Incident] | None = ...,
         next_page_token: _builtins.str = ...,
         stays: _abc.Iterable[Global___Stay] | None = ...,
+        stays_since: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["stays_since", b"stays_since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["incidents", b"incidents", "next_page_token", b"next_page_token", "stays", b"stays"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["incidents", b"incidents", "next_page_token", b"next_page_token", "stays", b"stays", "stays_since", b"stays_since"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

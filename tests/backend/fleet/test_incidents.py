@@ -3,8 +3,10 @@
 import pytest
 from pytest import approx
 
-from elbowroom.backend.store import incidents
+from elbowroom.backend.pod_readings import PodReading
+from elbowroom.backend.store import incidents, pods, systems
 from elbowroom.backend.store.database import Database
+from elbowroom.backend.store.pods import PodRow
 from elbowroom.backend.upkeep.incidents import IncidentLog
 from elbowroom.backend.upkeep.retention import Retention
 from tests.support.fleet import Bench
@@ -99,3 +101,18 @@ async def test_incidents_are_found_by_node_time_and_any_name_of_their_workload_u
         node.now += days * 86400
         await retention.expire_records()
         assert len(await node.stored()) == left
+
+
+async def test_where_a_workload_ran_is_found_within_a_bound_on_the_rows_that_are_read(node):
+    system = await node.database.run(systems.register, node.node.source, node.now, 60, lambda name: True)
+    times = [node.now + 300 * step for step in range(4)]
+    who = {"web": ("shop", "web", CHECKOUT), "hog": ("jobs", "hog", BATCH)}
+    rows = [
+        PodRow(system.system_id, round(at * 1e6), at, 300, PodReading(uid), *who[uid]) for at in times for uid in who
+    ]
+    await node.database.run(pods.insert, rows)
+    asked = incidents.Question("", "checkout", times[1], times[2] - 1)
+    assert await node.database.run(incidents.stays, asked, 10) == [
+        ("node", "live", "shop/web", CHECKOUT, times[0], times[2])
+    ]
+    assert [await node.database.run(incidents.searchable_since, asked, most) for most in (1, 4)] == [times[2], None]

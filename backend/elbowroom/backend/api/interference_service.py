@@ -75,6 +75,9 @@ def _page(connection: Connection, asked: incidents.Question, before: int | None,
     for _, incident in found[:size]:
         response.incidents.add(**_timed(msgspec.to_builtins(incident)))
     if asked.workload and before is None:
+        if (since := incidents.searchable_since(connection, asked)) is not None:
+            response.stays_since.CopyFrom(timestamp(1e6 * since))
+            asked = asked._replace(start=since)
         for stay in incidents.stays(connection, asked, _A_PAGE):
             response.stays.add(**_timed(stay._asdict()))
     return response

@@ -13,6 +13,9 @@ from elbowroom.backend.store.columns import text_of_seconds
 from elbowroom.backend.store.schema import incidents, pod_samples, systems
 from elbowroom.v1.limits import MAX_WORKLOAD_LENGTH
 
+_ROW_SECONDS = 300
+_MOST_SEARCHED = 1_000_000
+
 
 class Question(NamedTuple):
     node: str  # empty for all, like the workload
@@ -58,6 +61,14 @@ def find(connection: Connection, asked: Question, before: int | None, limit: int
     return [(row.id, _incident(row)) for row in connection.execute(query.order_by(stored.id.desc()).limit(limit))]
 
 
+def searchable_since(connection: Connection, asked: Question, most: int = _MOST_SEARCHED) -> float | None:
+    """None if `stays` may search the whole time. No index finds a workload's rows, so it reads every pod's."""
+    time = pod_samples.c.observed_at
+    query = select(time).where(time >= asked.start, time <= asked.end + _ROW_SECONDS).order_by(time.desc())
+    since: float | None = connection.scalar(query.offset(most).limit(1))
+    return since
+
+
 def stays(connection: Connection, asked: Question, limit: int) -> list[Stay]:
     """The latest first. Pods are stored every five minutes, so a row may end that long after the time asked for."""
     pod = pod_samples.c
@@ -65,7 +76,7 @@ def stays(connection: Connection, asked: Question, limit: int) -> list[Stay]:
     keys = (systems.c.name, systems.c.origin, pod.namespace, pod.name, pod.workload)
     query = select(*keys, started, ended_at, func.max(pod.duration))
     query = query.join_from(pod_samples, systems, systems.c.id == pod.system_id)
-    query = query.where(pod.observed_at >= asked.start, pod.observed_at <= asked.end + 300)
+    query = query.where(pod.observed_at >= asked.start, pod.observed_at <= asked.end + _ROW_SECONDS)
     query = query.where(_is_named(pod.workload, asked.workload))
     query = query.where(systems.c.name == asked.node) if asked.node else query
     rows = connection.execute(query.group_by(*keys).order_by(ended_at.desc()).limit(limit))

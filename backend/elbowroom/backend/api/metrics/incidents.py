@@ -1,4 +1,7 @@
-"""The series of incidents. A slowdown is there only while its incident goes on."""
+"""The series of incidents. A slowdown is there only while its incident goes on.
+
+They name no pod and no workload, because `/metrics` needs no token.
+"""
 
 from typing import get_args
 
@@ -8,9 +11,7 @@ from elbowroom.backend.loops import paced
 from elbowroom.backend.state import FleetState
 
 _BEGUN = Family("elbowroom_incidents_total", "Incidents that this replica saw begin.", "counter")
-_SLOWDOWN = Family(
-    "elbowroom_incident_slowdown_ratio", "The estimated slowdown of a workload's worst victim on a node."
-)
+_SLOWDOWN = Family("elbowroom_incident_slowdown_ratio", "The estimated slowdown of a node's worst victim.")
 
 
 async def add_incidents(text: Exposition, fleet: FleetState) -> None:
@@ -20,7 +21,7 @@ async def add_incidents(text: Exposition, fleet: FleetState) -> None:
     worst: dict[str, float] = {}
     async for _, (incident, finding) in paced(fleet.incidents.ongoing(fleet.clock())):
         key = label("node", incident.node, first=True) + _origin(incident.origin)
-        key += label("workload", incident.workload) + label("symptom", incident.symptom)
+        key += label("symptom", incident.symptom)
         worst[key] = max(worst.get(key, 0.0), finding.estimated_slowdown)
     text.add(_SLOWDOWN, list(worst), list(worst.values()))
 
