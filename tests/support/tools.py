@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,8 @@ ENVIRONMENTS = {
 }
 _ON_DEMAND = {"redis"}  # only a benchmark needs it
 _PATHS = {name: CACHE / folder / "bin" / name for folder, (_, names) in ENVIRONMENTS.items() for name in names}
+# Unpacked from Debian's package and not installed, since that would start a server on every address.
+_VICTORIA_METRICS = CACHE / "victoria-metrics/usr/bin/victoria-metrics"
 
 
 def missing(reason):
@@ -59,6 +62,12 @@ def fetched(name):
     """Like `tool`, for a program that `make test` does not fetch."""
     install([_PATHS[name].parents[1].name])
     return tool(name)
+
+
+def victoria_metrics():
+    if _VICTORIA_METRICS.exists():
+        return str(_VICTORIA_METRICS)
+    return shutil.which("victoria-metrics") or missing("victoria-metrics is missing: on Debian, 'make test' fetches it")
 
 
 def data(relative):
@@ -94,8 +103,19 @@ def install(folders):
         subprocess.run(command, check=True)
 
 
+def unpack_victoria_metrics():
+    if _VICTORIA_METRICS.exists() or not shutil.which("apt-get"):
+        return
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["apt-get", "download", "-qq", "victoria-metrics"], cwd=folder, capture_output=True)
+        for package in Path(folder).glob("*.deb"):
+            subprocess.run(["dpkg-deb", "--extract", package, _VICTORIA_METRICS.parents[2]], check=True)
+
+
 if __name__ == "__main__":
     if sys.argv[1:]:
         print(_PATHS[sys.argv[1]].parent)
     else:
         install(folder for folder in ENVIRONMENTS if folder not in _ON_DEMAND)
+        unpack_victoria_metrics()

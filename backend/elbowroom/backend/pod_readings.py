@@ -112,3 +112,4 @@ class PodReadings(msgspec.Struct, frozen=True, gc=False):
     table: PodTable = NO_PODS
     unknown_reason: str | None = None
     descriptions: tuple[PodDescription, ...] = ()  # only a trace has them
+    shorter_durations: Mapping[str, float] | None = None  # from a trace, by UID: those that were there for less

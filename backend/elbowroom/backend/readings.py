@@ -34,6 +34,16 @@ class Reading(msgspec.Struct, frozen=True, gc=False):
     socket: int | None = None
 
 
+class Allocation(msgspec.Struct, frozen=True, gc=False):
+    """What the Kubernetes API, or a trace, says of a node."""
+
+    cpu_requested: Cpus = None
+    memory_requested: Bytes = None
+    cpu_allocatable: Cpus = None
+    memory_allocatable: Bytes = None
+    pool: str | None = None
+
+
 class Sample(msgspec.Struct, frozen=True, gc=False):
     time_us: int  # Unix microseconds by the node's clock: the key, and nothing else
     observed_at: float  # Unix seconds by the backend's clock: what freshness and retention go by
@@ -41,9 +51,11 @@ class Sample(msgspec.Struct, frozen=True, gc=False):
     machine: Reading
     sockets: tuple[Reading, ...] = ()
     pods: PodReadings | None = None
+    allocation: Allocation | None = None
 
 
 SIGNALS = signals_of(Reading)
+ALLOCATED = signals_of(Allocation)
 
 
 def ipc_of(instructions: float | None, cycles: float | None) -> float | None:

@@ -12,7 +12,7 @@ class RetentionSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True)
     samples_hours: float = 24.0
     pod_samples_days: float = 7.0
     rollups_days: float = 30.0
-    decisions_days: float = 30.0  # recommendations and actions
+    decisions_days: float = 30.0  # recommendations, actions and placements
     departed_hours: float = 24.0  # of silence, after which a system leaves the fleet; its history ages out as usual
     incidents_days: float = 90.0
 

@@ -25,6 +25,7 @@ from elbowroom.backend.api.http_server import start_http
 from elbowroom.backend.api.interference_service import InterferenceService
 from elbowroom.backend.api.metrics import Metrics
 from elbowroom.backend.api.oversubscription_service import OversubscriptionService
+from elbowroom.backend.api.report_service import ReportService
 from elbowroom.backend.api.scoring_service import ScoringService
 from elbowroom.backend.api.telemetry_service import TelemetryService
 from elbowroom.backend.api.volcano import Volcano
@@ -57,8 +58,10 @@ from elbowroom.backend.upkeep.incidents import IncidentLog
 from elbowroom.backend.upkeep.interference import InterferenceLearner
 from elbowroom.backend.upkeep.lending import LendingTable
 from elbowroom.backend.upkeep.offers import OfferCheckpointer
+from elbowroom.backend.upkeep.placements import PlacementLog
 from elbowroom.backend.upkeep.replica import Replica
 from elbowroom.backend.upkeep.retention import Retention
+from elbowroom.backend.upkeep.warming import PolicyWarmer
 from elbowroom.backend.upkeep.workloads import WorkloadCheckpointer
 from elbowroom.v1.endpoint import Endpoint
 from elbowroom.v1.errors import ElbowroomError
@@ -178,7 +181,7 @@ def _wire(options: Options, security: SecurityOptions, clock: Clock) -> tuple[Pa
     deciders = (state.workloads, state.neighbours, Pipeline(state), state.offers)
     parts = Parts(state, *deciders, database, settings, leadership, registry, clock)
     mirror = Mirror()
-    fleet = IngestFleet(mirror) if role == "ingest" else state
+    fleet = IngestFleet(mirror, mirror.allocations) if role == "ingest" else state
     guard, registrar = Guard(security, client, fleet.cluster, registry), Registrar(fleet, database, clock)
 
     def apply_settings() -> None:
@@ -229,7 +232,13 @@ def _add_core(
     process.jobs.add(profiles.keep, every=5)
     process.jobs.add(LendingTable(state, database, parts.leadership).keep, every=3)
     process.jobs.add(state.expire_profiles, every=60)
+    process.jobs.add(PolicyWarmer(state, database, parts.leadership, offers.is_restored).warm, every=2)
+    process.services.append(ReportService(state, database))
     if client:
+        placements = PlacementLog(pipeline, database, parts.leadership)
+        state.on_bound = placements.bound
+        process.jobs.add(placements.save, every=1)
+        process.stopping.append(placements.save)
         controller = Controller(client, pipeline, database, parts.leadership, registry)
         process.jobs.add(Watch(client, state).run, controller.run, controller.keep_rebalancing)
         process.jobs.add(controller.flush, every=0.5)  # apart, so that a hung database delays no eviction

@@ -6,7 +6,7 @@ import msgspec
 
 from elbowroom.v1.identity import derive_uuid
 
-Origin = Literal["live", "replayed", "simulated"]
+Origin = Literal["live", "replayed", "simulated", "imported"]
 
 
 class Topology(msgspec.Struct, frozen=True, gc=False):
@@ -49,6 +49,7 @@ class Source(msgspec.Struct, frozen=True, gc=False):
     identity_source: str = ""
     capabilities: tuple[Capability, ...] = ()
     agent_version: str = ""
+    warms_policy: bool = False
 
 
 class Registration(msgspec.Struct, frozen=True, gc=False):

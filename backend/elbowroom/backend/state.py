@@ -5,6 +5,10 @@ order written here. Nothing else changes these parts, and no reader does. A read
 by generations: `table.generations` for a node's scoring inputs, and `cluster.changes` for a Node and its pods.
 """
 
+from collections.abc import Callable
+
+from cachetools import FIFOCache
+
 from elbowroom.backend.clock import Clock
 from elbowroom.backend.fleet.cluster import Cluster, ClusterNode, ClusterPod
 from elbowroom.backend.fleet.demand import Demand
@@ -20,16 +24,19 @@ from elbowroom.backend.interference.learned import Interference
 from elbowroom.backend.leadership import Leadership
 from elbowroom.backend.oversubscription.eviction import Departures, candidate
 from elbowroom.backend.oversubscription.lender import OfferEngine
+from elbowroom.backend.oversubscription.outlook import Outlook
 from elbowroom.backend.oversubscription.settings import OversubscriptionSettings
 from elbowroom.backend.pod_readings import PodReadings
-from elbowroom.backend.readings import Sample
+from elbowroom.backend.readings import Allocation, Sample
 from elbowroom.backend.scoring.shadow import Shadow
+from elbowroom.backend.scoring.signals import Column, Rows
 from elbowroom.backend.scoring.table import Table
 from elbowroom.backend.scoring.typical import typical_of
 from elbowroom.backend.scoring.windows import Windows
 from elbowroom.backend.settings import Settings
 
 _ADMITTED_SECONDS = 3.0  # a pod that has not appeared by then was refused after the webhook, as by a quota
+_MOST_CANDIDATES = 1_000_000  # of all the pods that wait to be bound, at 16 bytes each
 _SMALL_FLEET = 128  # up to here one node can move a median, and the medians are cheap enough to follow every change
 
 
@@ -46,14 +53,30 @@ class FleetState(Fleet):
         self.table = Table(self, self.placements, clock, self.interference)
         self.windows, self.shadow = Windows(), Shadow()
         self.medians = typical_of(self.table, clock())
+        self.candidates = FIFOCache[str, tuple[Rows, Column]](_MOST_CANDIDATES, lambda asked: 100 + len(asked[0]))
+        self.on_bound: Callable[[ClusterPod], None] = lambda pod: None
 
     def apply_settings(self, settings: Settings) -> None:
         self.settings, self.workloads.settings = settings, settings.workloads
         self.interference.evidence.settings = settings.interference
         self.interference.evidence.trim()
+        for name in self.cluster.nodes if settings.pool_labels != self.pool_labels else ():
+            self.cluster.changes.stamp(name)  # so that the links tell its new pool
         lending, self.pool_labels = settings.oversubscription, settings.pool_labels
         self.cluster.use_offer_resources(lending.resource_names, lending.memory_resource)
         self.configure(settings.stale_after, settings.nodes)
+
+    def allocation(self, name: str) -> Allocation | None:
+        return self.last_allocation(name) if self.cluster.synced else None
+
+    def last_allocation(self, name: str) -> Allocation | None:
+        """As the watch last saw it."""
+        if name not in self.cluster.nodes:
+            return None
+        cpu, memory, _, most_cpu, most_memory, *_ = self.table.requests.booked(name)
+        if not (most_cpu > 0 and most_memory > 0):  # the Node does not say yet
+            return Allocation(cpu / 1000, memory, pool=self.pool_of(name))
+        return Allocation(cpu / 1000, memory, most_cpu / 1000, most_memory, self.pool_of(name))
 
     def observe(self, system: System, sample: Sample) -> bool:
         """A sample's way through memory. The sample may be old: replayed history comes this way too, in order."""
@@ -100,6 +123,8 @@ class FleetState(Fleet):
 
     def put_pod(self, pod: ClusterPod) -> None:
         before = self.cluster.pods.get(pod.uid)
+        if before is None and pod.node and pod.started_at is None and self.cluster.synced:
+            self.on_bound(pod)
         if self.cluster.put_pod(pod):
             self._pod_changed(before, pod)
             self.shadow.bound(pod, self.table.rows.get(pod.node or "", 0))
@@ -123,6 +148,9 @@ class FleetState(Fleet):
     def adopt_policy_state(self, system: System, saved: bytes) -> None:
         self.offers.adopt(system, saved)
 
+    def warm_policy(self, system: System, imported: Outlook) -> bool:
+        return self.offers.warm(system, imported)
+
     def adopt_profile(self, workload: str, saved: Profile) -> None:
         """Takes a stored profile, unless the one in memory knows more."""
         own = self.workloads.profiles.get(workload)
@@ -144,6 +172,11 @@ class FleetState(Fleet):
         """Counts a pod on a node before the scheduler's next call, or a burst of pods would all go there."""
         self.placements.guess(pod, demand, node)
         self.table.take_placements()
+
+    def asked(self, pod: ClusterPod, rows: Rows, scores: Column) -> None:
+        """Keeps the scores of a scheduler's candidates until the pod's binding is seen."""
+        if self.cluster.watched and 0 < len(rows) < _MOST_CANDIDATES // 2:
+            self.candidates[pod.key] = rows, scores
 
     def withdraw(self, pod: ClusterPod) -> None:
         self.placements.withdraw(pod)

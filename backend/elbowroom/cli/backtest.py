@@ -13,34 +13,41 @@ import msgspec
 
 from elbowroom.backend.ingest.validation import decode_sample
 from elbowroom.backend.oversubscription.backtest import Backtest, History, Shares, Verdict
+from elbowroom.backend.oversubscription.overrides import labels_of, selector_keys, with_terms
 from elbowroom.backend.oversubscription.policies import POLICIES
-from elbowroom.backend.oversubscription.settings import DEFAULT_RISK, PolicySettings
+from elbowroom.backend.oversubscription.policies.base import Policy
+from elbowroom.backend.oversubscription.settings import PolicySettings
 from elbowroom.backend.readings import Sample
+from elbowroom.backend.settings import Settings
 from elbowroom.backend.traces.text import DEFAULT_OPTIONS, ReadOptions
 from elbowroom.backend.traces.writer import as_text
 from elbowroom.cli import output
 from elbowroom.cli.history import TARGET, Moment, stored_samples, writing
 from elbowroom.cli.options import FILE, Number, bundle, endpoint_options, json_option, option
+from elbowroom.cli.settings_options import config_option, load_settings
 from elbowroom.cli.trace_files import load_traces, trace_options
 from elbowroom.v1.endpoint import Endpoint
 from elbowroom.v1.errors import ElbowroomError
 
 _NEEDED = "cpu_used with cpu_capacity, or memory_used with memory_capacity"
-_Nodes = Generator[tuple[str, Iterable[Sample]]]
+_Nodes = Generator[tuple[str, str | None, Iterable[Sample]]]  # with each one's pool
 
 
 class _Trial(msgspec.Struct):
     policies: tuple[str, ...]
-    risk: float
-    watermark: float
+    risk: float | None
+    watermark: float | None
     skip_hours: float
 
-    def backtest(self) -> Backtest:
-        settings = PolicySettings(risk=self.risk, cpu_watermark=self.watermark, memory_watermark=self.watermark)
-        policies = [
-            msgspec.structs.replace(settings, policy=name).build() for name in dict.fromkeys(self.policies or POLICIES)
-        ]
-        return Backtest(policies, self.watermark, self.skip_hours * 3600)
+    def policies_like(self, configured: Policy) -> list[Policy]:
+        """The policies on trial, all at the risk, watermarks and warm-up of a node's own."""
+        own = with_terms(configured, self.risk, self.watermark)
+        cpu, memory = own.terms
+        shared = PolicySettings(
+            risk=cpu.risk, cpu_watermark=cpu.watermark, memory_watermark=memory.watermark, warm_up=own.warm_up
+        )
+        names = dict.fromkeys(self.policies or POLICIES)
+        return [own if name == own.name else msgspec.structs.replace(shared, policy=name).build() for name in names]
 
 
 @click.command()
@@ -49,8 +56,10 @@ class _Trial(msgspec.Struct):
     "trial",
     _Trial,
     policies=option("--policy", "policies", multiple=True, type=click.Choice(list(POLICIES)), help="[default: all]"),
-    risk=option("--risk", type=Number(1e-6, 0.5), default=DEFAULT_RISK, metavar="SHARE", help="For peak: 0.01 is 1%."),
-    watermark=option("--watermark", type=Number(0.01, 1), default=0.8, metavar="SHARE", help="For every policy."),
+    risk=option("--risk", type=Number(1e-6, 0.5), metavar="SHARE", help="For peak.  [default: the settings', or 0.01]"),
+    watermark=option(
+        "--watermark", type=Number(0.01, 1), metavar="SHARE", help="For every policy.  [default: the settings', or 0.8]"
+    ),
     skip_hours=option(
         "--skip-hours", type=Number(0), default=24, metavar="HOURS", help="Each node's first, not judged."
     ),
@@ -58,6 +67,7 @@ class _Trial(msgspec.Struct):
 @option("--offers", "offers_path", type=TARGET, help="Write one policy's every offer here, in CPUs and bytes.")
 @option("--node", "nodes", multiple=True, help="Only this node.  [default: all]")
 @option("--since", type=Moment(), help="Stored history from this long ago (7d) or this ISO 8601 time.  [default: all]")
+@config_option
 @trace_options
 @endpoint_options
 @json_option
@@ -70,6 +80,7 @@ def command(
     endpoint: Endpoint,
     as_json: bool,
     reading: ReadOptions = DEFAULT_OPTIONS,
+    config: Path | None = None,
 ) -> None:
     """Show what each policy would have lent, and how often it would have been wrong.
 
@@ -81,18 +92,31 @@ def command(
         raise click.UsageError("--since is for stored history, so give it without a TRACE")
     if offers_path and offers_path.exists() and any(map(offers_path.samefile, traces)):
         raise click.UsageError("--offers would overwrite a TRACE, so name another file")
-    backtest, measured = trial.backtest(), 0
+    settings, measured, watermarks = load_settings(config), 0, set[tuple[float, ...]]()
+    _note_unknown_labels(settings)
+    usual = trial.policies_like(settings.oversubscription.policy_for({}))
+    backtest = Backtest(usual, usual[0].terms[0].watermark, trial.skip_hours * 3600)
     with writing(offers_path) if offers_path else contextlib.nullcontext() as file:
         if file:
             file.write("time,node,cpu,memory\n")
         found = _from_traces(traces, nodes, reading) if traces else _from_backend(endpoint, nodes, since)
         click.get_current_context().with_resource(contextlib.closing(found))  # its bar holds the terminal's cursor
-        for name, samples in found:
-            history = History(samples)
-            offers = backtest.add(history)
+        left_out = 0
+        for name, pool, samples in found:
+            own = settings.oversubscription.policy_for(labels_of(pool, settings.pool_labels))
+            if not own.enabled:
+                left_out += 1
+                continue
+            history, policies = History(samples), trial.policies_like(own)
+            offers = backtest.add(history, policies)
             measured += history.is_measured
+            watermarks.add(tuple(terms.watermark for terms in policies[0].terms))
             if file:
-                _write_offers(file, name, history, offers[next(iter(offers))])
+                _write_offers(file, name, history, offers[trial.policies[0] if trial.policies else own.name])
+        if left_out and not measured:
+            raise ElbowroomError(
+                f"{config} turns lending off on every node that has history, so there is none to judge"
+            )
         if not measured and traces:
             raise ElbowroomError(f"no row has {_NEEDED}, which a backtest needs; check the header and --node")
         if not measured:
@@ -100,7 +124,12 @@ def command(
     if as_json:
         output.show_json(msgspec.to_builtins(backtest.verdicts()))
     elif str(offers_path) != "-":
-        _show(backtest.verdicts(), trial, measured)
+        _show(backtest.verdicts(), trial, measured, {mark for pair in watermarks for mark in pair})
+
+
+def _note_unknown_labels(settings: Settings) -> None:
+    if keys := [key for key in selector_keys(settings.oversubscription) if key not in settings.pool_labels]:
+        click.echo(f"elbowroom: history has only the pool's label, so overrides see no {', '.join(keys)}", err=True)
 
 
 def _from_traces(paths: Sequence[Path], names: Sequence[str], reading: ReadOptions) -> _Nodes:
@@ -108,14 +137,15 @@ def _from_traces(paths: Sequence[Path], names: Sequence[str], reading: ReadOptio
     nodes = [node for node in loaded if node.who.is_node and (not names or node.who.name in names)]
     with output.progress() as bar:
         for node in bar.track(nodes, description="Judging"):
-            yield node.who.name, node.samples()
+            yield node.who.name, node.pool, node.samples()
 
 
 def _from_backend(endpoint: Endpoint, names: Sequence[str], since: float | None) -> _Nodes:
     responses = (each for each in stored_samples(endpoint, names, since, None, rollups=True) if not each.source.no_node)
     for (name, _), group in itertools.groupby(responses, lambda each: (each.source.node_name, each.source.system_uuid)):
-        messages = (message for response in group for message in response.samples)
-        yield name, (decode_sample(message, message.time.ToMicroseconds() / 1e6, []) for message in messages)
+        messages = [message for response in group for message in response.samples]
+        pool = next((message.allocation.pool for message in reversed(messages) if message.allocation.pool), None)
+        yield name, pool, (decode_sample(message, message.time.ToMicroseconds() / 1e6, []) for message in messages)
 
 
 def _write_offers(file: TextIO, name: str, history: History, offers: Shares) -> None:
@@ -130,7 +160,7 @@ def _amount(value: float, digits: int) -> str:
     return "" if math.isnan(value) else f"{value:.{digits}f}"
 
 
-def _show(verdicts: list[Verdict], trial: _Trial, measured: int) -> None:
+def _show(verdicts: list[Verdict], trial: _Trial, measured: int, watermarks: set[float]) -> None:
     judged = verdicts[0]
     if not judged.steps:
         output.show(f"No node has more than {trial.skip_hours + 1:g} hours of history to judge; lower --skip-hours.")
@@ -143,11 +173,12 @@ def _show(verdicts: list[Verdict], trial: _Trial, measured: int) -> None:
             for cpu, memory, digits in zip(*both, (1, 2, 2, 0), strict=True)
         )
         rows.append((verdict.policy, *cells))
+    watermark = f"{min(watermarks):.0%} of capacity" if len(watermarks) == 1 else "the node's watermark"
     short = f" {measured - judged.nodes} more had too little history." if measured > judged.nodes else ""
     output.show(
         output.table(["Policy", ">Lent %", ">Violated %", ">On the p90 node %", ">Changes a day"], rows),
         "",
         f"CPU / memory, over {judged.steps} five-minute steps of {judged.nodes} nodes.{short}",
-        f"An offer is violated when it and the next hour's peak together pass {trial.watermark:.0%} of capacity.",
+        f"An offer is violated when it and the next hour's peak together pass {watermark}.",
         "Five-minute means hide short spikes, so the risk on a live node is higher.",
     )

@@ -142,7 +142,7 @@ type NodeStatus struct {
 	SystemUuid *string                `protobuf:"bytes,2,opt,name=system_uuid,json=systemUuid,proto3,oneof" json:"system_uuid,omitempty"`
 	// "fresh", "stale", or "unknown" for a node that never reported.
 	State string `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
-	// "live", "replayed" or "simulated".
+	// "live", "replayed", "simulated" or "imported".
 	Origin *string `protobuf:"bytes,4,opt,name=origin,proto3,oneof" json:"origin,omitempty"`
 	// A hypervisor.
 	NoNode bool `protobuf:"varint,5,opt,name=no_node,json=noNode,proto3" json:"no_node,omitempty"`

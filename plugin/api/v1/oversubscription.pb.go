@@ -138,7 +138,7 @@ type Recommendation struct {
 	SystemUuid *string `protobuf:"bytes,5,opt,name=system_uuid,json=systemUuid,proto3,oneof" json:"system_uuid,omitempty"`
 	// "fresh", "stale" or "unknown".
 	State string `protobuf:"bytes,6,opt,name=state,proto3" json:"state,omitempty"`
-	// "live", "replayed" or "simulated".
+	// "live", "replayed", "simulated" or "imported".
 	Origin *string `protobuf:"bytes,7,opt,name=origin,proto3,oneof" json:"origin,omitempty"`
 	// Seconds since the latest sample.
 	Age    *float64 `protobuf:"fixed64,8,opt,name=age,proto3,oneof" json:"age,omitempty"`

@@ -573,9 +573,11 @@ type PodReadings struct {
 	// The UIDs of the pods that waited for memory and met a memory limit of their own. It is not stored in history.
 	MemoryLimited []string `protobuf:"bytes,5,rep,name=memory_limited,json=memoryLimited,proto3" json:"memory_limited,omitempty"`
 	// For a replayed or simulated node, which no cluster can name the pods of. Passed over for a live one.
-	Descriptions  []*PodDescription `protobuf:"bytes,6,rep,name=descriptions,proto3" json:"descriptions,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Descriptions []*PodDescription `protobuf:"bytes,6,rep,name=descriptions,proto3" json:"descriptions,omitempty"`
+	// From a trace, by UID: the seconds of each pod that was there for less than `duration`.
+	ShorterDurations map[string]float64 `protobuf:"bytes,7,rep,name=shorter_durations,json=shorterDurations,proto3" json:"shorter_durations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *PodReadings) Reset() {
@@ -650,6 +652,92 @@ func (x *PodReadings) GetDescriptions() []*PodDescription {
 	return nil
 }
 
+func (x *PodReadings) GetShorterDurations() map[string]float64 {
+	if x != nil {
+		return x.ShorterDurations
+	}
+	return nil
+}
+
+// What the Kubernetes API says of a node. An agent never knows this.
+type Allocation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of the pods that are bound to it and have not finished, in logical CPUs and bytes.
+	CpuRequested    *float64 `protobuf:"fixed64,1,opt,name=cpu_requested,json=cpuRequested,proto3,oneof" json:"cpu_requested,omitempty"`
+	MemoryRequested *float64 `protobuf:"fixed64,2,opt,name=memory_requested,json=memoryRequested,proto3,oneof" json:"memory_requested,omitempty"`
+	// What pods may request in all.
+	CpuAllocatable    *float64 `protobuf:"fixed64,3,opt,name=cpu_allocatable,json=cpuAllocatable,proto3,oneof" json:"cpu_allocatable,omitempty"`
+	MemoryAllocatable *float64 `protobuf:"fixed64,4,opt,name=memory_allocatable,json=memoryAllocatable,proto3,oneof" json:"memory_allocatable,omitempty"`
+	Pool              *string  `protobuf:"bytes,5,opt,name=pool,proto3,oneof" json:"pool,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *Allocation) Reset() {
+	*x = Allocation{}
+	mi := &file_elbowroom_v1_reading_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Allocation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Allocation) ProtoMessage() {}
+
+func (x *Allocation) ProtoReflect() protoreflect.Message {
+	mi := &file_elbowroom_v1_reading_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Allocation.ProtoReflect.Descriptor instead.
+func (*Allocation) Descriptor() ([]byte, []int) {
+	return file_elbowroom_v1_reading_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Allocation) GetCpuRequested() float64 {
+	if x != nil && x.CpuRequested != nil {
+		return *x.CpuRequested
+	}
+	return 0
+}
+
+func (x *Allocation) GetMemoryRequested() float64 {
+	if x != nil && x.MemoryRequested != nil {
+		return *x.MemoryRequested
+	}
+	return 0
+}
+
+func (x *Allocation) GetCpuAllocatable() float64 {
+	if x != nil && x.CpuAllocatable != nil {
+		return *x.CpuAllocatable
+	}
+	return 0
+}
+
+func (x *Allocation) GetMemoryAllocatable() float64 {
+	if x != nil && x.MemoryAllocatable != nil {
+		return *x.MemoryAllocatable
+	}
+	return 0
+}
+
+func (x *Allocation) GetPool() string {
+	if x != nil && x.Pool != nil {
+		return *x.Pool
+	}
+	return ""
+}
+
 // One interval of one system.
 type Sample struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -660,14 +748,16 @@ type Sample struct {
 	Machine  *Reading   `protobuf:"bytes,3,opt,name=machine,proto3" json:"machine,omitempty"`
 	Sockets  []*Reading `protobuf:"bytes,4,rep,name=sockets,proto3" json:"sockets,omitempty"`
 	// Pods are read less often than the machine: absent in the samples in between.
-	Pods          *PodReadings `protobuf:"bytes,5,opt,name=pods,proto3" json:"pods,omitempty"`
+	Pods *PodReadings `protobuf:"bytes,5,opt,name=pods,proto3" json:"pods,omitempty"`
+	// From a trace. For a live node it is passed over, and the backend adds its own.
+	Allocation    *Allocation `protobuf:"bytes,6,opt,name=allocation,proto3" json:"allocation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Sample) Reset() {
 	*x = Sample{}
-	mi := &file_elbowroom_v1_reading_proto_msgTypes[5]
+	mi := &file_elbowroom_v1_reading_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -679,7 +769,7 @@ func (x *Sample) String() string {
 func (*Sample) ProtoMessage() {}
 
 func (x *Sample) ProtoReflect() protoreflect.Message {
-	mi := &file_elbowroom_v1_reading_proto_msgTypes[5]
+	mi := &file_elbowroom_v1_reading_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -692,7 +782,7 @@ func (x *Sample) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sample.ProtoReflect.Descriptor instead.
 func (*Sample) Descriptor() ([]byte, []int) {
-	return file_elbowroom_v1_reading_proto_rawDescGZIP(), []int{5}
+	return file_elbowroom_v1_reading_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Sample) GetTime() *timestamppb.Timestamp {
@@ -726,6 +816,13 @@ func (x *Sample) GetSockets() []*Reading {
 func (x *Sample) GetPods() *PodReadings {
 	if x != nil {
 		return x.Pods
+	}
+	return nil
+}
+
+func (x *Sample) GetAllocation() *Allocation {
+	if x != nil {
+		return x.Allocation
 	}
 	return nil
 }
@@ -838,20 +935,39 @@ const file_elbowroom_v1_reading_proto_rawDesc = "" +
 	"\x0e_cpu_requestedB\x13\n" +
 	"\x11_memory_requestedB\n" +
 	"\n" +
-	"\b_release\"\xa3\x02\n" +
+	"\b_release\"\xc6\x03\n" +
 	"\vPodReadings\x12\x1a\n" +
 	"\bduration\x18\x01 \x01(\x01R\bduration\x124\n" +
 	"\breadings\x18\x02 \x03(\v2\x18.elbowroom.v1.PodReadingR\breadings\x12%\n" +
 	"\x0eunknown_reason\x18\x03 \x01(\tR\runknownReason\x122\n" +
 	"\acolumns\x18\x04 \x01(\v2\x18.elbowroom.v1.PodColumnsR\acolumns\x12%\n" +
 	"\x0ememory_limited\x18\x05 \x03(\tR\rmemoryLimited\x12@\n" +
-	"\fdescriptions\x18\x06 \x03(\v2\x1c.elbowroom.v1.PodDescriptionR\fdescriptions\"\xe5\x01\n" +
+	"\fdescriptions\x18\x06 \x03(\v2\x1c.elbowroom.v1.PodDescriptionR\fdescriptions\x12\\\n" +
+	"\x11shorter_durations\x18\a \x03(\v2/.elbowroom.v1.PodReadings.ShorterDurationsEntryR\x10shorterDurations\x1aC\n" +
+	"\x15ShorterDurationsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xbc\x02\n" +
+	"\n" +
+	"Allocation\x12(\n" +
+	"\rcpu_requested\x18\x01 \x01(\x01H\x00R\fcpuRequested\x88\x01\x01\x12.\n" +
+	"\x10memory_requested\x18\x02 \x01(\x01H\x01R\x0fmemoryRequested\x88\x01\x01\x12,\n" +
+	"\x0fcpu_allocatable\x18\x03 \x01(\x01H\x02R\x0ecpuAllocatable\x88\x01\x01\x122\n" +
+	"\x12memory_allocatable\x18\x04 \x01(\x01H\x03R\x11memoryAllocatable\x88\x01\x01\x12\x17\n" +
+	"\x04pool\x18\x05 \x01(\tH\x04R\x04pool\x88\x01\x01B\x10\n" +
+	"\x0e_cpu_requestedB\x13\n" +
+	"\x11_memory_requestedB\x12\n" +
+	"\x10_cpu_allocatableB\x15\n" +
+	"\x13_memory_allocatableB\a\n" +
+	"\x05_pool\"\x9f\x02\n" +
 	"\x06Sample\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1a\n" +
 	"\bduration\x18\x02 \x01(\x01R\bduration\x12/\n" +
 	"\amachine\x18\x03 \x01(\v2\x15.elbowroom.v1.ReadingR\amachine\x12/\n" +
 	"\asockets\x18\x04 \x03(\v2\x15.elbowroom.v1.ReadingR\asockets\x12-\n" +
-	"\x04pods\x18\x05 \x01(\v2\x19.elbowroom.v1.PodReadingsR\x04podsB(Z&elbowroom.io/plugin/api/v1;elbowroomv1b\x06proto3"
+	"\x04pods\x18\x05 \x01(\v2\x19.elbowroom.v1.PodReadingsR\x04pods\x128\n" +
+	"\n" +
+	"allocation\x18\x06 \x01(\v2\x18.elbowroom.v1.AllocationR\n" +
+	"allocationB(Z&elbowroom.io/plugin/api/v1;elbowroomv1b\x06proto3"
 
 var (
 	file_elbowroom_v1_reading_proto_rawDescOnce sync.Once
@@ -865,29 +981,33 @@ func file_elbowroom_v1_reading_proto_rawDescGZIP() []byte {
 	return file_elbowroom_v1_reading_proto_rawDescData
 }
 
-var file_elbowroom_v1_reading_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_elbowroom_v1_reading_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_elbowroom_v1_reading_proto_goTypes = []any{
 	(*Reading)(nil),               // 0: elbowroom.v1.Reading
 	(*PodReading)(nil),            // 1: elbowroom.v1.PodReading
 	(*PodColumns)(nil),            // 2: elbowroom.v1.PodColumns
 	(*PodDescription)(nil),        // 3: elbowroom.v1.PodDescription
 	(*PodReadings)(nil),           // 4: elbowroom.v1.PodReadings
-	(*Sample)(nil),                // 5: elbowroom.v1.Sample
-	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
+	(*Allocation)(nil),            // 5: elbowroom.v1.Allocation
+	(*Sample)(nil),                // 6: elbowroom.v1.Sample
+	nil,                           // 7: elbowroom.v1.PodReadings.ShorterDurationsEntry
+	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
 }
 var file_elbowroom_v1_reading_proto_depIdxs = []int32{
 	1, // 0: elbowroom.v1.PodReadings.readings:type_name -> elbowroom.v1.PodReading
 	2, // 1: elbowroom.v1.PodReadings.columns:type_name -> elbowroom.v1.PodColumns
 	3, // 2: elbowroom.v1.PodReadings.descriptions:type_name -> elbowroom.v1.PodDescription
-	6, // 3: elbowroom.v1.Sample.time:type_name -> google.protobuf.Timestamp
-	0, // 4: elbowroom.v1.Sample.machine:type_name -> elbowroom.v1.Reading
-	0, // 5: elbowroom.v1.Sample.sockets:type_name -> elbowroom.v1.Reading
-	4, // 6: elbowroom.v1.Sample.pods:type_name -> elbowroom.v1.PodReadings
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	7, // 3: elbowroom.v1.PodReadings.shorter_durations:type_name -> elbowroom.v1.PodReadings.ShorterDurationsEntry
+	8, // 4: elbowroom.v1.Sample.time:type_name -> google.protobuf.Timestamp
+	0, // 5: elbowroom.v1.Sample.machine:type_name -> elbowroom.v1.Reading
+	0, // 6: elbowroom.v1.Sample.sockets:type_name -> elbowroom.v1.Reading
+	4, // 7: elbowroom.v1.Sample.pods:type_name -> elbowroom.v1.PodReadings
+	5, // 8: elbowroom.v1.Sample.allocation:type_name -> elbowroom.v1.Allocation
+	9, // [9:9] is the sub-list for method output_type
+	9, // [9:9] is the sub-list for method input_type
+	9, // [9:9] is the sub-list for extension type_name
+	9, // [9:9] is the sub-list for extension extendee
+	0, // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_elbowroom_v1_reading_proto_init() }
@@ -898,13 +1018,14 @@ func file_elbowroom_v1_reading_proto_init() {
 	file_elbowroom_v1_reading_proto_msgTypes[0].OneofWrappers = []any{}
 	file_elbowroom_v1_reading_proto_msgTypes[1].OneofWrappers = []any{}
 	file_elbowroom_v1_reading_proto_msgTypes[3].OneofWrappers = []any{}
+	file_elbowroom_v1_reading_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_elbowroom_v1_reading_proto_rawDesc), len(file_elbowroom_v1_reading_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -206,7 +206,7 @@ type NodeScore struct {
 	Score float64 `protobuf:"fixed64,3,opt,name=score,proto3" json:"score,omitempty"`
 	// "fresh", "stale" or "unknown".
 	State string `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
-	// "live", "replayed" or "simulated". Absent for a node that never reported.
+	// "live", "replayed", "simulated" or "imported". Absent for a node that never reported.
 	Origin *string `protobuf:"bytes,5,opt,name=origin,proto3,oneof" json:"origin,omitempty"`
 	// Seconds since its last sample.
 	Age *float64 `protobuf:"fixed64,6,opt,name=age,proto3,oneof" json:"age,omitempty"`

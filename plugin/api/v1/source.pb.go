@@ -228,8 +228,11 @@ type Source struct {
 	Topology       *Topology     `protobuf:"bytes,5,opt,name=topology,proto3" json:"topology,omitempty"`
 	Capabilities   []*Capability `protobuf:"bytes,6,rep,name=capabilities,proto3" json:"capabilities,omitempty"`
 	AgentVersion   string        `protobuf:"bytes,7,opt,name=agent_version,json=agentVersion,proto3" json:"agent_version,omitempty"`
-	// "live" (or empty) from an agent, "replayed" from a trace, "simulated" from a trace that was made up.
-	Origin        string `protobuf:"bytes,8,opt,name=origin,proto3" json:"origin,omitempty"`
+	// "live" (or empty) from an agent, "replayed" from a trace, "simulated" from a trace that was made up,
+	// "imported" from a trace that was read out of a Prometheus.
+	Origin string `protobuf:"bytes,8,opt,name=origin,proto3" json:"origin,omitempty"`
+	// Set once an imported history is all stored, to have it warm the policy of the live node of the same name.
+	WarmsPolicy   bool `protobuf:"varint,9,opt,name=warms_policy,json=warmsPolicy,proto3" json:"warms_policy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -320,6 +323,13 @@ func (x *Source) GetOrigin() string {
 	return ""
 }
 
+func (x *Source) GetWarmsPolicy() bool {
+	if x != nil {
+		return x.WarmsPolicy
+	}
+	return false
+}
+
 var File_elbowroom_v1_source_proto protoreflect.FileDescriptor
 
 const file_elbowroom_v1_source_proto_rawDesc = "" +
@@ -358,7 +368,7 @@ const file_elbowroom_v1_source_proto_rawDesc = "" +
 	"\bquantity\x18\x01 \x01(\tR\bquantity\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
 	"\x05cause\x18\x03 \x01(\tR\x05cause\x12\x16\n" +
-	"\x06remedy\x18\x04 \x01(\tR\x06remedy\"\xb7\x02\n" +
+	"\x06remedy\x18\x04 \x01(\tR\x06remedy\"\xda\x02\n" +
 	"\x06Source\x12\x1f\n" +
 	"\vsystem_uuid\x18\x01 \x01(\tR\n" +
 	"systemUuid\x12\x1b\n" +
@@ -368,7 +378,8 @@ const file_elbowroom_v1_source_proto_rawDesc = "" +
 	"\btopology\x18\x05 \x01(\v2\x16.elbowroom.v1.TopologyR\btopology\x12<\n" +
 	"\fcapabilities\x18\x06 \x03(\v2\x18.elbowroom.v1.CapabilityR\fcapabilities\x12#\n" +
 	"\ragent_version\x18\a \x01(\tR\fagentVersion\x12\x16\n" +
-	"\x06origin\x18\b \x01(\tR\x06originB(Z&elbowroom.io/plugin/api/v1;elbowroomv1b\x06proto3"
+	"\x06origin\x18\b \x01(\tR\x06origin\x12!\n" +
+	"\fwarms_policy\x18\t \x01(\bR\vwarmsPolicyB(Z&elbowroom.io/plugin/api/v1;elbowroomv1b\x06proto3"
 
 var (
 	file_elbowroom_v1_source_proto_rawDescOnce sync.Once

@@ -103,7 +103,7 @@ class NodeStatus(_message.Message):
     state: _builtins.str
     """"fresh", "stale", or "unknown" for a node that never reported."""
     origin: _builtins.str
-    """"live", "replayed" or "simulated"."""
+    """"live", "replayed", "simulated" or "imported"."""
     no_node: _builtins.bool
     """A hypervisor."""
     age: _builtins.float

@@ -120,7 +120,7 @@ class Recommendation(_message.Message):
     state: _builtins.str
     """"fresh", "stale" or "unknown"."""
     origin: _builtins.str
-    """"live", "replayed" or "simulated"."""
+    """"live", "replayed", "simulated" or "imported"."""
     age: _builtins.float
     """Seconds since the latest sample."""
     policy: _builtins.str

@@ -421,12 +421,33 @@ class PodReadings(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ShorterDurationsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     DURATION_FIELD_NUMBER: _builtins.int
     READINGS_FIELD_NUMBER: _builtins.int
     UNKNOWN_REASON_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
     MEMORY_LIMITED_FIELD_NUMBER: _builtins.int
     DESCRIPTIONS_FIELD_NUMBER: _builtins.int
+    SHORTER_DURATIONS_FIELD_NUMBER: _builtins.int
     duration: _builtins.float
     """Seconds since the last look."""
     unknown_reason: _builtins.str
@@ -447,6 +468,10 @@ class PodReadings(_message.Message):
     def descriptions(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodDescription]:
         """For a replayed or simulated node, which no cluster can name the pods of. Passed over for a live one."""
 
+    @_builtins.property
+    def shorter_durations(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """From a trace, by UID: the seconds of each pod that was there for less than `duration`."""
+
     def __init__(
         self,
         *,
@@ -456,14 +481,69 @@ class PodReadings(_message.Message):
         columns: Global___PodColumns | None = ...,
         memory_limited: _abc.Iterable[_builtins.str] | None = ...,
         descriptions: _abc.Iterable[Global___PodDescription] | None = ...,
+        shorter_durations: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "descriptions", b"descriptions", "duration", b"duration", "memory_limited", b"memory_limited", "readings", b"readings", "unknown_reason", b"unknown_reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "descriptions", b"descriptions", "duration", b"duration", "memory_limited", b"memory_limited", "readings", b"readings", "shorter_durations", b"shorter_durations", "unknown_reason", b"unknown_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PodReadings: _TypeAlias = PodReadings  # noqa: Y015
+
+@_typing.final
+class Allocation(_message.Message):
+    """What the Kubernetes API says of a node. An agent never knows this."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CPU_REQUESTED_FIELD_NUMBER: _builtins.int
+    MEMORY_REQUESTED_FIELD_NUMBER: _builtins.int
+    CPU_ALLOCATABLE_FIELD_NUMBER: _builtins.int
+    MEMORY_ALLOCATABLE_FIELD_NUMBER: _builtins.int
+    POOL_FIELD_NUMBER: _builtins.int
+    cpu_requested: _builtins.float
+    """Of the pods that are bound to it and have not finished, in logical CPUs and bytes."""
+    memory_requested: _builtins.float
+    cpu_allocatable: _builtins.float
+    """What pods may request in all."""
+    memory_allocatable: _builtins.float
+    pool: _builtins.str
+    def __init__(
+        self,
+        *,
+        cpu_requested: _builtins.float | None = ...,
+        memory_requested: _builtins.float | None = ...,
+        cpu_allocatable: _builtins.float | None = ...,
+        memory_allocatable: _builtins.float | None = ...,
+        pool: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cpu_allocatable", b"_cpu_allocatable", "_cpu_requested", b"_cpu_requested", "_memory_allocatable", b"_memory_allocatable", "_memory_requested", b"_memory_requested", "_pool", b"_pool", "cpu_allocatable", b"cpu_allocatable", "cpu_requested", b"cpu_requested", "memory_allocatable", b"memory_allocatable", "memory_requested", b"memory_requested", "pool", b"pool"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpu_allocatable", b"_cpu_allocatable", "_cpu_requested", b"_cpu_requested", "_memory_allocatable", b"_memory_allocatable", "_memory_requested", b"_memory_requested", "_pool", b"_pool", "cpu_allocatable", b"cpu_allocatable", "cpu_requested", b"cpu_requested", "memory_allocatable", b"memory_allocatable", "memory_requested", b"memory_requested", "pool", b"pool"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__cpu_allocatable: _TypeAlias = _typing.Literal["cpu_allocatable"]  # noqa: Y015
+    _WhichOneofArgType__cpu_allocatable: _TypeAlias = _typing.Literal["_cpu_allocatable", b"_cpu_allocatable"]  # noqa: Y015
+    _WhichOneofReturnType__cpu_requested: _TypeAlias = _typing.Literal["cpu_requested"]  # noqa: Y015
+    _WhichOneofArgType__cpu_requested: _TypeAlias = _typing.Literal["_cpu_requested", b"_cpu_requested"]  # noqa: Y015
+    _WhichOneofReturnType__memory_allocatable: _TypeAlias = _typing.Literal["memory_allocatable"]  # noqa: Y015
+    _WhichOneofArgType__memory_allocatable: _TypeAlias = _typing.Literal["_memory_allocatable", b"_memory_allocatable"]  # noqa: Y015
+    _WhichOneofReturnType__memory_requested: _TypeAlias = _typing.Literal["memory_requested"]  # noqa: Y015
+    _WhichOneofArgType__memory_requested: _TypeAlias = _typing.Literal["_memory_requested", b"_memory_requested"]  # noqa: Y015
+    _WhichOneofReturnType__pool: _TypeAlias = _typing.Literal["pool"]  # noqa: Y015
+    _WhichOneofArgType__pool: _TypeAlias = _typing.Literal["_pool", b"_pool"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cpu_allocatable) -> _WhichOneofReturnType__cpu_allocatable | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cpu_requested) -> _WhichOneofReturnType__cpu_requested | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_allocatable) -> _WhichOneofReturnType__memory_allocatable | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_requested) -> _WhichOneofReturnType__memory_requested | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__pool) -> _WhichOneofReturnType__pool | None: ...
+
+Global___Allocation: _TypeAlias = Allocation  # noqa: Y015
 
 @_typing.final
 class Sample(_message.Message):
@@ -476,6 +556,7 @@ class Sample(_message.Message):
     MACHINE_FIELD_NUMBER: _builtins.int
     SOCKETS_FIELD_NUMBER: _builtins.int
     PODS_FIELD_NUMBER: _builtins.int
+    ALLOCATION_FIELD_NUMBER: _builtins.int
     duration: _builtins.float
     """Seconds, from the monotonic clock."""
     @_builtins.property
@@ -490,6 +571,10 @@ class Sample(_message.Message):
     def pods(self) -> Global___PodReadings:
         """Pods are read less often than the machine: absent in the samples in between."""
 
+    @_builtins.property
+    def allocation(self) -> Global___Allocation:
+        """From a trace. For a live node it is passed over, and the backend adds its own."""
+
     def __init__(
         self,
         *,
@@ -498,10 +583,11 @@ class Sample(_message.Message):
         machine: Global___Reading | None = ...,
         sockets: _abc.Iterable[Global___Reading] | None = ...,
         pods: Global___PodReadings | None = ...,
+        allocation: Global___Allocation | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["machine", b"machine", "pods", b"pods", "time", b"time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allocation", b"allocation", "machine", b"machine", "pods", b"pods", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "machine", b"machine", "pods", b"pods", "sockets", b"sockets", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation", b"allocation", "duration", b"duration", "machine", b"machine", "pods", b"pods", "sockets", b"sockets", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

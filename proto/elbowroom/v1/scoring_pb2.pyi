@@ -167,7 +167,7 @@ class NodeScore(_message.Message):
     state: _builtins.str
     """"fresh", "stale" or "unknown"."""
     origin: _builtins.str
-    """"live", "replayed" or "simulated". Absent for a node that never reported."""
+    """"live", "replayed", "simulated" or "imported". Absent for a node that never reported."""
     age: _builtins.float
     """Seconds since its last sample."""
     refusal: _builtins.str

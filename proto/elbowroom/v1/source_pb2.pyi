@@ -173,6 +173,7 @@ class Source(_message.Message):
     CAPABILITIES_FIELD_NUMBER: _builtins.int
     AGENT_VERSION_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
+    WARMS_POLICY_FIELD_NUMBER: _builtins.int
     system_uuid: _builtins.str
     """As kubelet reports it in nodeInfo.systemUUID: 32 hexadecimal digits, with or without the usual dashes,
     or the serial number of a machine that is named by its device tree.
@@ -185,7 +186,11 @@ class Source(_message.Message):
     """Where system_uuid was found: override, dmi, device-tree, machine-id, node-name or trace."""
     agent_version: _builtins.str
     origin: _builtins.str
-    """"live" (or empty) from an agent, "replayed" from a trace, "simulated" from a trace that was made up."""
+    """"live" (or empty) from an agent, "replayed" from a trace, "simulated" from a trace that was made up,
+    "imported" from a trace that was read out of a Prometheus.
+    """
+    warms_policy: _builtins.bool
+    """Set once an imported history is all stored, to have it warm the policy of the live node of the same name."""
     @_builtins.property
     def topology(self) -> Global___Topology: ...
     @_builtins.property
@@ -201,10 +206,11 @@ class Source(_message.Message):
         capabilities: _abc.Iterable[Global___Capability] | None = ...,
         agent_version: _builtins.str = ...,
         origin: _builtins.str = ...,
+        warms_policy: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_version", b"agent_version", "capabilities", b"capabilities", "identity_source", b"identity_source", "no_node", b"no_node", "node_name", b"node_name", "origin", b"origin", "system_uuid", b"system_uuid", "topology", b"topology"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_version", b"agent_version", "capabilities", b"capabilities", "identity_source", b"identity_source", "no_node", b"no_node", "node_name", b"node_name", "origin", b"origin", "system_uuid", b"system_uuid", "topology", b"topology", "warms_policy", b"warms_policy"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

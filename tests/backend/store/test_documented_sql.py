@@ -8,8 +8,8 @@ from pytest import approx
 
 from elbowroom.backend.oversubscription.balance import Amounts, Balance
 from elbowroom.backend.pod_readings import POD_SIGNALS, PodReading
-from elbowroom.backend.readings import SIGNALS
-from elbowroom.backend.store import actions, lending, pods, recommendations, rollup_queue, rollups, schema
+from elbowroom.backend.readings import ALLOCATED, SIGNALS
+from elbowroom.backend.store import actions, lending, placements, pods, recommendations, rollup_queue, rollups, schema
 from tests.support.mysql import sql
 from tests.support.store import DAY, sample, source
 from tests.support.tools import ROOT
@@ -30,6 +30,7 @@ ANSWERS = {
     "Why did a node's offer change?": [(ANY, 2000, 2**30, "a new peak")],
     "How much can each pool still lend?": [("batch", 3, 5, 2)],
     "Who was evicted, or would have been?": [(ANY, "node-a", "batch/job", "dry-run", "over the watermark")],
+    "Which pods went to a much worse node than the best?": [(ANY, "shop/web", "node-a", 40, "node-b", 70)],
     "Which machines share a UUID?": [("node-b", "node-a", UUID)],
 }
 
@@ -57,6 +58,8 @@ async def fill(store, now):
         for kind in ("taint", "evict")
     ]
     await store.run(actions.insert, done)
+    bound = [placements.PlacementRow(f"{n}", now, "node-a", "shop/web", None, n, "node-b", 70) for n in (40, 65)]
+    await store.run(placements.save, bound)
     balance = Balance("batch", 1, 1, Amounts(8000, 3000, 2000, 5000), Amounts(), 2)
     await store.run(lending.save, [("node", "node-a", balance), ("pool", "batch", balance)], now)
 
@@ -72,10 +75,10 @@ async def test_each_query_answers_its_question(store, database_url):
 
 
 def test_every_public_column_is_described():
-    signals = {*SIGNALS, *POD_SIGNALS, "memory_traffic_source"}
+    signals = {*SIGNALS, *POD_SIGNALS, *ALLOCATED, "memory_traffic_source"}
     assert signals <= set(re.findall(r"`(\w+)`", PAGE.partition("## Signals")[2]))
     rows = dict(re.findall(r"^\| `(\w+)` \|(.*)", PAGE.partition("## Signals")[0], re.M))
-    assert len(rows) == 11
+    assert len(rows) == 14
     for name, row in rows.items():
         columns = set(schema.metadata.tables[name].columns.keys()) - signals - set(schema.PEAKS.values())
         assert set(re.findall(r"`(\w+)`", row)) - {"cpu_used_peak"} == columns, name

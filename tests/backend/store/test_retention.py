@@ -9,8 +9,20 @@ import pytest
 import yaml
 from pytest import approx
 
+from elbowroom.backend.fleet.incidents import Incident
 from elbowroom.backend.pod_readings import PodReading
-from elbowroom.backend.store import actions, history, latest, pods, policy_states, recommendations, schema, systems
+from elbowroom.backend.store import (
+    actions,
+    history,
+    incidents,
+    latest,
+    placements,
+    pods,
+    policy_states,
+    recommendations,
+    schema,
+    systems,
+)
 from elbowroom.backend.store.retention import RetentionSettings
 from elbowroom.backend.upkeep.retention import Retention
 from tests.support.mysql import sql
@@ -140,15 +152,22 @@ async def test_each_table_keeps_its_own_time_until_nothing_of_a_departed_node_is
     await store.run(recommendations.insert, [recommendations.RecommendationRow(NOW, "a", system, "peak", 1, 1, "")])
     await store.run(actions.insert, [actions.ActionRow(NOW, "a", "taint", False, "done", None, "")])
     await store.run(policy_states.save, [(system, b"state")], NOW)
-    left = set(schema.metadata.tables) - {"workloads", "rollup_queue", "expired_samples", "lending"}
+    await store.run(placements.save, [placements.PlacementRow("u", NOW, "a", "shop/web", None)])
+    await store.run(incidents.save, [Incident("a", "live", "u", "shop/web", None, "cpu", NOW, NOW, 0.5, "", ())])
+    left = set(schema.metadata.tables) - {"workloads", "rollup_queue", "expired_samples", "lending", "interference"}
     for days, gone, added in [
         (0.99, set(), set()),
         (1.02, {"samples", "socket_samples", "nodes", "latest_samples", "latest_pods", "writers"}, {"expired_samples"}),
         (6.99, set(), set()),
         (7.01, {"pod_samples"}, set()),
         (29.99, set(), set()),
-        (30.01, {"samples_5m", "socket_samples_5m", "expired_samples", "recommendations", "actions"}, set()),
+        (
+            30.01,
+            {"samples_5m", "socket_samples_5m", "expired_samples", "recommendations", "actions", "placements"},
+            set(),
+        ),
         (31.03, {"systems", "policy_states"}, set()),
+        (90.01, {"incidents"}, set()),
     ]:
         await keeper.catch_up(NOW + days * DAY)
         left = left - gone | added

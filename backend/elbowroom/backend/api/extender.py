@@ -67,6 +67,7 @@ class Extender:
     def _filter(self, question: _Question, stopwatch: Stopwatch) -> tuple[Ranking, object]:
         pod, names, nodes = question
         ranking, refused = self._policy.filter(pod, names, stopwatch)
+        self._pipeline.fleet.asked(pod, ranking.inputs.rows, ranking.scores)  # with one left, no scores are asked for
         reply: dict[str, object] = {"Nodes": None, "NodeNames": None, "Error": ""}
         reply["FailedNodes"] = {name: f"elbowroom: {reason}" for name, reason in refused.items()}
         if nodes is None:
@@ -77,6 +78,7 @@ class Extender:
 
     def _prioritize(self, question: _Question, stopwatch: Stopwatch) -> tuple[Ranking, object]:
         ranking, points = self._policy.prioritize(question.pod, question.names, stopwatch)
+        self._pipeline.fleet.asked(question.pod, ranking.inputs.rows, ranking.scores)
         return ranking, list(map(_Priority, question.names, np.rint(points).astype(np.int8).tolist()))
 
 

@@ -57,6 +57,7 @@ def sample(stored: Sample) -> reading_pb2.Sample:
         duration=stored.duration,
         machine=fields(stored.machine),
         sockets=_each(stored.sockets),
+        allocation=fields(stored.allocation) if stored.allocation else None,
     )
 
 

@@ -59,6 +59,7 @@ class Volcano:
 
     def _prioritize(self, question: tuple[ClusterPod, list[str]], stopwatch: Stopwatch) -> tuple[Ranking, object]:
         ranking, points = self._policy.prioritize(*question, stopwatch)
+        self._pipeline.fleet.asked(question[0], ranking.inputs.rows, ranking.scores)
         scores = (10 * self._pipeline.settings().volcano_weight * points).round(3).tolist()
         return ranking, {"nodeScore": dict(zip(ranking.names, scores, strict=True)), "errorMessage": ""}
 

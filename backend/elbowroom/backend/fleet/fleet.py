@@ -12,7 +12,7 @@ from elbowroom.backend.fleet.cluster import Cluster, ClusterPod, traced_pod
 from elbowroom.backend.fleet.facts import NodeFacts, NodeSettings, node_facts
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.pod_readings import PodReadings
-from elbowroom.backend.readings import Sample
+from elbowroom.backend.readings import Allocation, Sample
 from elbowroom.backend.sources import Claim, Registration, Source
 
 State = Literal["fresh", "stale", "unknown"]
@@ -76,6 +76,10 @@ class Fleet:
     def pool_of(self, name: str) -> str | None:
         labels = node.labels if (node := self.cluster.nodes.get(name)) else {}
         return next(filter(None, map(labels.get, self.pool_labels)), None)
+
+    def allocation(self, name: str) -> Allocation | None:
+        """None unless the watch is in step, and has the Node."""
+        return None
 
     def conflicts(self, system: System) -> list[str]:
         """The first few other names under which this system's UUID is claimed. A whole fleet can share one."""
@@ -185,3 +189,10 @@ class IngestFleet(Fleet):
     """For a process that is no core. It decides nothing by a node's load, and so keeps no averages."""
 
     _keeps_averages = False
+
+    def __init__(self, cluster: Cluster | None = None, allocations: Mapping[str, Allocation] | None = None) -> None:
+        super().__init__(cluster)
+        self._allocations = {} if allocations is None else allocations  # as a core has told them
+
+    def allocation(self, name: str) -> Allocation | None:
+        return self._allocations.get(name) if self.cluster.synced else None

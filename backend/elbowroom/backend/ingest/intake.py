@@ -11,7 +11,7 @@ from elbowroom.backend.fleet.borrowed import with_borrowed
 from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.ingest.pod_rows import PodRows
-from elbowroom.backend.ingest.validation import RefusedError, decode_sample, observed_at
+from elbowroom.backend.ingest.validation import RefusedError, decode_allocation, decode_sample, observed_at
 from elbowroom.backend.ingest.writer import Pending, Writer
 from elbowroom.backend.link.client import CoreLinks
 from elbowroom.backend.loops import paced
@@ -71,6 +71,11 @@ class Intake:
             self._refuse(delivery, sender, refusal)
             return
         sample = with_borrowed(fleet, system, sample)
+        if system.is_live:  # what is requested now says little about the past
+            allocation = fleet.allocation(system.name) if now - at < fleet.stale_after else None
+        else:
+            stated = delivery.sample.HasField("allocation")
+            allocation = decode_allocation(delivery.sample.allocation, dropped) if stated else None
         stored = msgspec.structs.replace(sample, observed_at=sample.observed_at + step) if step else sample
         system.dropped_samples = system.dropped_samples if lost is None else lost
         latest = None
@@ -97,7 +102,7 @@ class Intake:
             sender.acknowledge(acknowledgement)
 
         pod_rows = self._pod_rows.add(system, stored, latest is not None, self._writer.is_busy)
-        machine_only = stored if stored.pods is None else msgspec.structs.replace(stored, pods=None)
+        machine_only = msgspec.structs.replace(stored, pods=None, allocation=allocation)
         self._writer.submit(Pending(system, machine_only, pod_rows, latest, committed), urgent)
 
     def _encoded_pods(self, sample: reading_pb2.Sample, pods: PodReadings | None) -> bytes | None:

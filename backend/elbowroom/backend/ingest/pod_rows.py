@@ -37,8 +37,10 @@ class _Totals:
         where = slice(None) if table.uids == self.uids else self._places(table.uids)  # as a rule, nothing has changed
         measured = np.ones((len(self.seconds), len(table)), bool)
         np.isfinite(table.numbers, out=measured[:-1])
-        self.sums[:, where] += np.fmax(table.numbers, 0) * pods.duration
-        self.seconds[:, where] += measured * pods.duration
+        shorter = pods.shorter_durations
+        duration = np.array([shorter.get(uid, pods.duration) for uid in table.uids]) if shorter else pods.duration
+        self.sums[:, where] += np.fmax(table.numbers, 0) * duration
+        self.seconds[:, where] += measured * duration
         if not self.estimated and np.count_nonzero(measured[_TRAFFIC]):
             self.estimated = any(source != "measured" for source in compress(table.sources, measured[_TRAFFIC]))
 

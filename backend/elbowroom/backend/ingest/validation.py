@@ -7,7 +7,7 @@ import numpy as np
 
 from elbowroom.backend.ingest.pod_columns import pod_columns
 from elbowroom.backend.pod_readings import NO_PODS, POD_SIGNALS, REQUESTS, PodDescription, PodReadings, PodTable
-from elbowroom.backend.readings import SIGNALS, Reading, Sample, completed
+from elbowroom.backend.readings import ALLOCATED, SIGNALS, Allocation, Reading, Sample, completed
 from elbowroom.backend.sources import Capability, Claim, Origin, Source, Topology
 from elbowroom.backend.units import TrafficSource
 from elbowroom.v1 import limits, reading_pb2, source_pb2, telemetry_pb2
@@ -61,6 +61,7 @@ def decode_source(message: source_pb2.Source) -> Source:
             for each in message.capabilities[:_MOST_CAPABILITIES]
         ),
         agent_version=_text(message.agent_version, 32),
+        warms_policy=message.warms_policy and origin == "imported",
     )
 
 
@@ -116,6 +117,18 @@ def decode_sample(
     return Sample(time.seconds * 10**6 + time.nanos // 1000, observed_at, message.duration, machine, sockets, pods)
 
 
+def decode_allocation(message: reading_pb2.Allocation, dropped: list[str]) -> Allocation:
+    fields: dict[str, Any] = {}
+    for field, value in message.ListFields():
+        if isinstance(value, str):
+            fields[field.name] = _text(value, limits.MAX_NAME_LENGTH) or None
+        elif 0 <= value <= ALLOCATED[field.name].maximum:
+            fields[field.name] = value
+        else:
+            dropped.append(field.name)
+    return Allocation(**fields)
+
+
 def decode_pods(message: reading_pb2.PodReadings, dropped: list[str], last: PodTable = NO_PODS) -> PodReadings:
     packed = message.HasField("columns")
     count = len(message.columns.uids if packed else message.readings)
@@ -134,7 +147,11 @@ def decode_pods(message: reading_pb2.PodReadings, dropped: list[str], last: PodT
             if message.memory_limited:
                 table.memory_limited = frozenset(table.uids).intersection(message.memory_limited)
             described = [_description(each, dropped) for each in message.descriptions[: limits.MAX_PODS]]
-            return PodReadings(message.duration, table, None, tuple(described))
+            shorter = message.shorter_durations
+            durations = (
+                {uid: shorter[uid] for uid in shorter if 0 < shorter[uid] < message.duration} if shorter else None
+            )
+            return PodReadings(message.duration, table, None, tuple(described), durations)
     dropped.append("pods")
     return PodReadings(1.0, NO_PODS, problem)
 

@@ -6,7 +6,7 @@ Fields go by name, so that two releases can meet during a rolling upgrade. Give 
 import msgspec
 
 from elbowroom.backend.fleet.cluster import ClusterNode, ClusterPod
-from elbowroom.backend.readings import Sample
+from elbowroom.backend.readings import Allocation, Sample
 from elbowroom.backend.sources import Source
 
 SERVICE = "elbowroom.internal.Link"
@@ -34,6 +34,7 @@ class NodeUpdate(msgspec.Struct, frozen=True):
     node: ClusterNode | None  # None if it is not in the cluster
     pods: bytes  # by cgroup UID, and left encoded, because ingest needs their names only every five minutes
     borrowers: dict[str, ClusterPod]
+    allocation: Allocation | None = None
 
 
 class ClusterUpdate(msgspec.Struct, frozen=True):

@@ -7,11 +7,12 @@ import msgspec
 from elbowroom.backend import names
 from elbowroom.backend.fleet.cluster import Cluster, ClusterNode, ClusterPod, Resources
 from elbowroom.backend.link.messages import ClusterUpdate, NodeUpdate
+from elbowroom.backend.readings import Allocation
 
 _PODS = msgspec.msgpack.Decoder(dict[str, ClusterPod])
 
 
-def describe(cluster: Cluster, name: str) -> NodeUpdate:
+def describe(cluster: Cluster, name: str, allocation: Allocation | None = None) -> NodeUpdate:
     """The core's side. Whether a pod borrows depends on the settings, so it is decided here."""
     pods = {
         uid: ClusterPod(
@@ -27,7 +28,7 @@ def describe(cluster: Cluster, name: str) -> NodeUpdate:
     if node := cluster.nodes.get(name):
         node = ClusterNode(name, system_uuid=node.system_uuid, machine_id=node.machine_id, annotations=node.annotations)
     borrowers = {uid: _for_enforcer(cluster, pod) for uid, pod in cluster.borrowers_on(name).items()}
-    return NodeUpdate(name, node, msgspec.msgpack.encode(pods), borrowers)
+    return NodeUpdate(name, node, msgspec.msgpack.encode(pods), borrowers, allocation)
 
 
 def _for_enforcer(cluster: Cluster, pod: ClusterPod) -> ClusterPod:
@@ -42,6 +43,7 @@ class Mirror(Cluster):
     def __init__(self) -> None:
         super().__init__(watched=True)  # until a core says otherwise, since nothing is assumed of an unsynced cluster
         self._updates: dict[str, NodeUpdate] = {}
+        self.allocations: dict[str, Allocation] = {}
 
     def apply(self, update: ClusterUpdate) -> None:
         self.watched, self.was_synced = update.watched, self.was_synced or update.was_synced
@@ -55,6 +57,8 @@ class Mirror(Cluster):
                     self.changes.stamp(each.name)
                 self._updates[each.name] = each
                 self.put_node(each.node)
+                if each.allocation:
+                    self.allocations[each.name] = each.allocation
 
     def pods_on(self, node: str) -> Mapping[str, ClusterPod]:
         return _PODS.decode(self._updates[node].pods) if node in self._updates else {}
@@ -64,4 +68,5 @@ class Mirror(Cluster):
 
     def _remove(self, name: str) -> None:
         self._updates.pop(name, None)
+        self.allocations.pop(name, None)
         self.remove_node(name)

@@ -79,7 +79,8 @@ class LinkService:
             while True:
                 synced = cluster.synced
                 for some in chunks(names, _NODES_AN_UPDATE):
-                    await send(ClusterUpdate(cluster.watched, bool(told), [describe(cluster, name) for name in some]))
+                    nodes = [describe(cluster, name, self._fleet.last_allocation(name)) for name in some]
+                    await send(ClusterUpdate(cluster.watched, bool(told), nodes))
                 if synced != told:  # only now, when the mirror has all that the watch had
                     await send(ClusterUpdate(cluster.watched, synced, was_synced=True))
                     told = synced

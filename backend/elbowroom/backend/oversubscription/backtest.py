@@ -1,50 +1,54 @@
 """Policies judged on history, by the code that the server runs. A policy is handed one sample at a time, in order."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Self
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from elbowroom.backend.oversubscription.outlook import Outlook, Pair, Period, capacity_of, protected_use
+from elbowroom.backend.oversubscription.outlook import Outlook, Pair, Period
 from elbowroom.backend.oversubscription.policies.base import DAY, HOUR, Policy, worth_publishing
 from elbowroom.backend.readings import Reading, Sample
+from elbowroom.backend.usage import Floats, NodeUsage
 
 HINDSIGHT = "hindsight"
 _STEP = 300.0  # every policy is judged at the same moments, against five-minute means
 _ROUNDING = 1e-9
 
 Shares = NDArray[np.float64]  # a row for each judged moment, and a column each for CPU and memory
-_Use = tuple[float | None, float | None]
-
-
-class _Row(NamedTuple):
-    time: float
-    duration: float
-    use: Pair
-    capacity: Pair
-    ends_step: bool
 
 
 class History:
     """One node's protected use, of CPU, of memory or of both, as `resources` says."""
 
     def __init__(self, samples: Iterable[Sample]) -> None:
-        measured = [(sample.observed_at, sample.duration, *_shares(sample.machine)) for sample in samples]
-        self.resources = _judged_resources([use for _, _, use, _ in measured])
-        self._rows: list[_Row] = []
+        rows = [(sample.observed_at, sample.duration, *_amounts(sample.machine)) for sample in samples]
+        table = np.array(rows, float).reshape(-1, 8)
+        self._take(table[:, 0], table[:, 1], table[:, 2:4], table[:, 4:6], table[:, 6:])
+
+    @classmethod
+    def of(cls, node: NodeUsage) -> Self:
+        """The same as from its samples, and several times quicker."""
+        history = cls.__new__(cls)
+        history._take(node.times, node.durations, *map(node.pair, ("capacity", "used", "borrowed")))
+        return history
+
+    def _take(self, times: Floats, durations: Floats, capacity: Floats, used: Floats, borrowed: Floats) -> None:
+        # As `protected_use` does: what is not known to be borrowed is protected.
+        use = np.maximum(0.0, used - np.nan_to_num(borrowed)) / np.where(capacity > 0, capacity, np.nan)
+        self.resources = _judged_resources(np.isfinite(use))
+        kept = np.isfinite(use[:, list(self.resources)]).all(axis=1)
+        # A policy steps both resources, each by itself. What it makes of the stand-in is thrown away.
+        uses, capacities = (np.where(self.resources, each[kept], 0.0).T.tolist() for each in (use, capacity))
+        pairs: list[Iterable[Pair]] = [zip(cpu, memory, strict=True) for cpu, memory in (uses, capacities)]
+        self._rows: list[tuple[float, float, Pair, Pair, bool]] = []  # the last says whether the row ends a step
         period, steps = Period(), []
-        for time, duration, use, capacity in measured:
-            if all(share is not None or not needed for share, needed in zip(use, self.resources, strict=True)):
-                # A policy steps both resources, each by itself. What it makes of the stand-in is thrown away.
-                cpu, memory = self.resources
-                known = (use[0] or 0.0) * cpu, (use[1] or 0.0) * memory
-                capacity = capacity[0] * cpu, capacity[1] * memory
-                mean = period.add(time, duration, known, _STEP)
-                self._rows.append(_Row(time, duration, known, capacity, mean is not None))
-                if mean is not None:
-                    steps.append((time, *mean[1], *capacity))
+        for time, duration, known, size in zip(times[kept].tolist(), durations[kept].tolist(), *pairs, strict=True):
+            mean = period.add(time, duration, known, _STEP)
+            self._rows.append((time, duration, known, size, mean is not None))
+            if mean is not None:
+                steps.append((time, *mean[1], *size))
         table = np.array(steps).reshape(-1, 5)
         self.times, self._uses, self.capacities = table[:, 0], table[:, 1:3], table[:, 3:]
 
@@ -57,16 +61,20 @@ class History:
 
         The other cuts rest on pods and on settings for the node, which history lacks.
         """
-        offers, outlook, period, length = [], None, Period(), policy.terms[0].step
+        offers = [(*(outlook.offers or (0.0, 0.0)), outlook.trust(policy)) for outlook in self.outlooks(policy)]
+        table = np.array(offers).reshape(-1, 3)
+        return np.where(self.resources, table[:, :2] * table[:, 2:], np.nan)
+
+    def outlooks(self, policy: Policy) -> Iterator[Outlook]:
+        """What the policy knows at each of `times`. As a rule it is one object, moved on."""
+        outlook, period, length = None, Period(), policy.terms[0].step
         for time, duration, use, capacity, ends_step in self._rows:
             if outlook is None or not outlook.fits(policy, capacity, time):
                 outlook, period = Outlook.begin(policy, capacity), Period()
             if mean := period.add(time, duration, use, length):
                 outlook.step(policy, time, *mean)
             if ends_step:
-                (cpu, memory), trust = outlook.offers or (0.0, 0.0), outlook.trust(policy)
-                offers.append((cpu * trust, memory * trust))
-        return np.where(self.resources, np.array(offers).reshape(-1, 2), np.nan)
+                yield outlook
 
     def next_hour_peaks(self) -> Shares:
         """NaN where the history ends, or breaks off, within the hour."""
@@ -80,20 +88,18 @@ class History:
         return peaks
 
 
-def _shares(reading: Reading) -> tuple[_Use, Pair]:
-    """Protected use, as a server counts it, and capacity."""
-    capacity = capacity_of(reading)
-    if (both := protected_use(reading)) is not None:
-        return both, capacity
-    cpu = protected_use(msgspec.structs.replace(reading, memory_used=0.0, memory_capacity=1.0))
-    memory = protected_use(msgspec.structs.replace(reading, cpu_used=0.0, cpu_capacity=1.0))
-    return (cpu[0] if cpu else None, memory[1] if memory else None), capacity
+def violated(offers: Shares, peaks: Shares, watermark: float | Pair) -> NDArray[np.bool_]:
+    """Where an offer was above 0 and, added to the next hour's peak, passed the watermark."""
+    return (offers > 0) & (offers + peaks > np.add(watermark, _ROUNDING))
 
 
-def _judged_resources(uses: Sequence[_Use]) -> tuple[bool, bool]:
+def _amounts(r: Reading) -> tuple[float | None, ...]:
+    return r.cpu_capacity, r.memory_capacity, r.cpu_used, r.memory_used, r.cpu_borrowed, r.memory_borrowed
+
+
+def _judged_resources(known: NDArray[np.bool_]) -> tuple[bool, bool]:
     """Both, unless that would leave out most of the samples that have one of them."""
-    cpu, memory = (sum(use[index] is not None for use in uses) for index in (0, 1))
-    both = sum(None not in use for use in uses)
+    (cpu, memory), both = known.sum(axis=0).tolist(), np.count_nonzero(known.all(axis=1))
     return (True, True) if 2 * both >= max(cpu, memory) else (cpu >= memory, cpu < memory)
 
 
@@ -120,17 +126,21 @@ class Backtest:
         # For each node: steps, then the sums of offers, violations and changes, each for both resources.
         self._sums: dict[str, list[Shares]] = {name: [] for name in (*(p.name for p in policies), HINDSIGHT)}
 
-    def add(self, history: History) -> dict[str, Shares]:
-        """Returns each policy's offers, the skipped first ones included."""
-        offers = {policy.name: history.offers(policy) for policy in self._policies}
+    def add(self, history: History, policies: Sequence[Policy] = ()) -> dict[str, Shares]:
+        """Returns each policy's offers, the skipped first ones included.
+
+        `policies` are the same ones with this node's own settings. The watermarks of the first then judge them all.
+        """
+        cpu, memory = (terms.watermark for terms in policies[0].terms) if policies else (self._watermark,) * 2
+        offers = {policy.name: history.offers(policy) for policy in policies or self._policies}
         peaks = history.next_hour_peaks()
         judged = (history.times - history.times[:1] >= self._skip) & ~np.isnan(peaks[:, 0])
         if judged.any():
-            for name, shares in (offers | {HINDSIGHT: np.maximum(0.0, self._watermark - peaks)}).items():
+            for name, shares in (offers | {HINDSIGHT: np.maximum(0.0, (cpu, memory) - peaks)}).items():
                 made = np.nan_to_num(shares[judged])
-                violated = (made > 0) & (made + peaks[judged] > self._watermark + _ROUNDING)
+                wrong = violated(made, peaks[judged], (cpu, memory))
                 changes = [_changes(column) for column in made.T.tolist()]
-                sums = np.array([[len(made)] * 2, made.sum(0), violated.sum(0), changes])
+                sums = np.array([[len(made)] * 2, made.sum(0), wrong.sum(0), changes])
                 self._sums[name].append(sums * history.resources)
         return offers
 
@@ -157,6 +167,6 @@ def _figures(sums: Shares) -> Figures | None:
     """Takes one resource's sums, for the nodes that measured it."""
     if not len(sums):
         return None
-    steps, lent, violated, changes = sums.sum(0).tolist()
+    steps, lent, wrong, changes = sums.sum(0).tolist()
     worst = float(np.percentile(sums[:, 2] / sums[:, 0], 90))
-    return Figures(100 * lent / steps, 100 * violated / steps, 100 * worst, changes / steps * DAY / _STEP)
+    return Figures(100 * lent / steps, 100 * wrong / steps, 100 * worst, changes / steps * DAY / _STEP)

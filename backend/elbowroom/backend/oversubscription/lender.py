@@ -25,6 +25,7 @@ from elbowroom.backend.oversubscription.pressure import Pressure
 from elbowroom.backend.oversubscription.protected import ProtectedUse
 from elbowroom.backend.oversubscription.settings import OversubscriptionSettings
 from elbowroom.backend.readings import Reading, Sample
+from elbowroom.backend.wording import span
 
 _NOTHING = (0.0, 0.0)
 
@@ -131,6 +132,23 @@ class OfferEngine:
         if saved.history > own.history if alike else saved.stepped_at > own.stepped_at:
             account.outlook, account.period = saved, Period()
 
+    def is_cold(self, system: System) -> bool:
+        """Whether the node reports, and its policy is still in its warm-up."""
+        account = self._accounts.get(system)
+        return account is not None and account.outlook.trust(self.policy(system.name)) < 1
+
+    def warm(self, system: System, imported: Outlook) -> bool:
+        """Takes what a policy made of imported history, if that fits the node and is more than it knows itself."""
+        account, policy = self._accounts.get(system), self.policy(system.name)
+        if account is None or not self.is_cold(system) or imported.history <= account.outlook.history:
+            return False
+        if not imported.fits(policy, account.outlook.capacity, self._clock()):
+            return False
+        imported.capacity, imported.imported = account.outlook.capacity, imported.history
+        account.outlook, account.period = imported, Period()
+        self.unsaved[system] = None
+        return True
+
     def _cut(self, tally: Tally, system: System, account: _Account, policy: Policy, outlook: Outlook) -> None:
         cluster, settings = self.fleet.cluster, self.settings()
         node = cluster.nodes.get(system.name)
@@ -215,11 +233,15 @@ def _forecast(policy: Policy, outlook: Outlook, now: float, use: Pair, capacity:
     detail = f"protected use is {use[0]:.0%} of CPU and {use[1]:.0%} of memory"
     if outlook.offers is None:
         detail += ", provisional until the first step"
+    if outlook.imported:
+        detail += f", warmed with {span(outlook.imported)} of imported history"
     return Tally(policy.name, (cpu * capacity[0], memory * capacity[1]), detail)
 
 
 def _inputs(policy: Policy, outlook: Outlook, average: Reading, use: Pair) -> dict[str, float]:
     inputs = {"history_seconds": outlook.history, "risk": policy.terms[0].risk}
+    if outlook.imported:
+        inputs["imported_history_seconds"] = outlook.imported
     for name in ("cpu_capacity", "cpu_used", "cpu_borrowed", "memory_capacity", "memory_used", "memory_borrowed"):
         if (value := getattr(average, name)) is not None:
             inputs[name] = value

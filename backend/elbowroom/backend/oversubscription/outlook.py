@@ -66,6 +66,7 @@ class Outlook(msgspec.Struct, array_like=True):
     history: float = 0.0  # seconds of samples that went into steps
     stepped_at: float = -math.inf
     offers: Pair | None = None  # the last step's, as shares and before any cut
+    imported: float = 0.0  # the part of `history` that was not measured by the node's agent
 
     @classmethod
     def begin(cls, policy: Policy, capacity: Pair) -> Self:
@@ -101,10 +102,12 @@ class Outlook(msgspec.Struct, array_like=True):
 class _Saved(msgspec.Struct, array_like=True):
     pressed: tuple[bool, bool]
     outlook: tuple[str, Pair, tuple[msgspec.Raw, msgspec.Raw], float, float, Pair | None]
+    imported: float = 0.0  # last, where a release that does not know it passes over it
 
 
 def encode_state(outlook: Outlook, pressed: tuple[bool, bool]) -> bytes:
-    return msgspec.msgpack.encode((pressed, outlook))
+    *released, imported = msgspec.structs.astuple(outlook)
+    return msgspec.msgpack.encode((pressed, released, imported))
 
 
 def decode_state(state: bytes) -> tuple[Outlook, tuple[bool, bool]] | None:
@@ -115,4 +118,4 @@ def decode_state(state: bytes) -> tuple[Outlook, tuple[bool, bool]] | None:
         cpu, memory = (msgspec.msgpack.decode(raw, type=POLICIES[name].forecast) for raw in forecasts)
     except (ValueError, KeyError, msgspec.MsgspecError):
         return None
-    return Outlook(name, capacity, (cpu, memory), history, stepped_at, offers), saved.pressed
+    return Outlook(name, capacity, (cpu, memory), history, stepped_at, offers, saved.imported), saved.pressed

@@ -5,6 +5,7 @@ This goes round SQLAlchemy's work on each row, which would be most of the cost o
 
 import functools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ T = TypeVar("T")
 Rows = Sequence[tuple[Any, ...]]
 
 MAX_INTEGER = 2**63 - 1
+PLAIN = re.compile(r"[A-Za-z0-9./_-]*")  # what Kubernetes names are made of, none of which SQL needs escaped
 
 _PLAIN_ROWS = 2000  # a statement, to keep the GIL for under a millisecond at a time
 _BLOB_BYTES = 2**18  # a statement, likewise

@@ -23,6 +23,7 @@ def aged_columns(cutoffs: Cutoffs) -> list[tuple[Column[Any], float]]:
         (schema.expired_samples.c.observed_at, cutoffs.rollups - 2 * schema.ROLLUP_SECONDS),
         (schema.recommendations.c.time, cutoffs.decisions),
         (schema.actions.c.time, cutoffs.decisions),
+        (schema.placements.c.time, cutoffs.decisions),
         (schema.incidents.c.ended_at, cutoffs.incidents),
     ]
 

@@ -6,17 +6,22 @@ from collections import defaultdict
 from typing import Any
 
 import msgspec
+import numpy as np
 from sqlalchemy import Connection, Table, and_, bindparam, exists, literal_column, or_, select
 
-from elbowroom.backend.readings import SIGNALS, Reading, Sample
+from elbowroom.backend.readings import SIGNALS, Allocation, Reading, Sample
+from elbowroom.backend.sources import Source
 from elbowroom.backend.store import summary
 from elbowroom.backend.store.columns import Floor
 from elbowroom.backend.store.hints import BY_OBSERVATION, using
 from elbowroom.backend.store.schema import ROLLUP_SECONDS, samples, samples_5m, socket_samples, socket_samples_5m
 from elbowroom.backend.store.summary import Query
+from elbowroom.backend.usage import NODE_COLUMNS, NodeUsage
 
 _LONGEST_STEP = 3650 * 86400
 _WIDTH = len(SIGNALS) + 1  # a reading's columns: its numbers and the source of its traffic
+_ALLOCATION = len(Allocation.__struct_fields__)  # the last columns of a machine's row
+_NEARLY_WHOLE = 0.95 * ROLLUP_SECONDS  # a sample near a bucket's end counts whole in that bucket or the next
 
 
 class Bucket(msgspec.Struct, frozen=True, gc=False):
@@ -26,6 +31,7 @@ class Bucket(msgspec.Struct, frozen=True, gc=False):
     sockets: tuple[Reading, ...]  # means
     step: int  # its length in seconds
     duration: float  # the seconds of it that were measured
+    allocation: Allocation | None = None
 
 
 def read(connection: Connection, system_id: int, start: float, end: float, step: float) -> list[Bucket]:
@@ -45,7 +51,9 @@ def read(connection: Connection, system_id: int, start: float, end: float, step:
     for _, time, socket, _, _, *values in connection.execute(_query(socket_samples_5m, seconds), bounds):
         sockets[time].append(_socket(values, socket))
     return [
-        Bucket(time, Reading(*values[:_WIDTH]), _peak(values), tuple(sockets[time]), seconds, duration)
+        Bucket(
+            time, Reading(*values[:_WIDTH]), _peak(values), tuple(sockets[time]), seconds, duration, _allocation(values)
+        )
         for _, time, _, duration, *values in connection.execute(_query(samples_5m, seconds), bounds)
     ]
 
@@ -78,9 +86,40 @@ def export(
     for _, time, socket, *values in connection.execute(query.order_by(socket_samples.c.time, socket_samples.c.socket)):
         sockets[time].append(_socket(values, socket))
     return [
-        Sample(time, observed_at, duration, Reading(*values), tuple(sockets[time]))
+        Sample(time, observed_at, duration, Reading(*values[:_WIDTH]), tuple(sockets[time]), None, _allocation(values))
         for _, time, observed_at, duration, *values in rows
     ]
+
+
+def usage(connection: Connection, system_id: int, source: Source, start: float, end: float) -> NodeUsage | None:
+    """The five-minute means that a report or a policy needs, or None if there are none."""
+    start = start // ROLLUP_SECONDS * ROLLUP_SECONDS
+    split = _rolled_until(connection, system_id, start, end)
+    rows = connection.execute(
+        _usage_query(), {"system_id": system_id, "start": start, "split": split, "end": end}
+    ).all()
+    if not rows:
+        return None
+    times, durations, *columns = np.array([row[1:] for row in rows], float).T
+    ends = np.minimum(times + ROLLUP_SECONDS, end)
+    durations = np.minimum(np.where(durations > _NEARLY_WHOLE, ROLLUP_SECONDS, durations), ends - times)
+    pool, origins = next((row.pool for row in reversed(rows) if row.pool), None), frozenset({source.origin})
+    return NodeUsage(
+        source.claim.name, origins, pool, None, ends, durations, dict(zip(NODE_COLUMNS, columns, strict=True))
+    )
+
+
+def start_of(node: NodeUsage) -> float:
+    """Of the first bucket."""
+    return float((math.ceil(node.times[0] / ROLLUP_SECONDS) - 1) * ROLLUP_SECONDS)
+
+
+@functools.cache
+def _usage_query() -> Query:
+    query = _query(samples_5m, ROLLUP_SECONDS)
+    return query.with_only_columns(
+        *(query.selected_columns[name] for name in ("pool", "bucket", "duration", *NODE_COLUMNS))
+    )
 
 
 def _means(connection: Connection, system_id: int, start: float, end: float, limit: int) -> list[Sample]:
@@ -95,9 +134,8 @@ def _means(connection: Connection, system_id: int, start: float, end: float, lim
     page = []
     for bucket in read(connection, system_id, start, min(end, start + limit * ROLLUP_SECONDS), ROLLUP_SECONDS):
         ended = bucket.time + ROLLUP_SECONDS
-        page.append(
-            Sample(round(ended * 1e6), ended, min(bucket.duration, ROLLUP_SECONDS), bucket.mean, bucket.sockets)
-        )
+        duration = min(bucket.duration, ROLLUP_SECONDS)
+        page.append(Sample(round(ended * 1e6), ended, duration, bucket.mean, bucket.sockets, None, bucket.allocation))
     return page
 
 
@@ -140,7 +178,12 @@ def _query(rollups: Table, step: int) -> Query:
 
 
 def _peak(values: list[Any]) -> Reading:
-    return Reading(*[*values[_WIDTH:], values[_WIDTH - 1]])
+    return Reading(*[*values[_WIDTH:-_ALLOCATION], values[_WIDTH - 1]])
+
+
+def _allocation(values: list[Any]) -> Allocation | None:
+    fields = values[-_ALLOCATION:]
+    return None if fields.count(None) == _ALLOCATION else Allocation(*fields)
 
 
 def _socket(values: list[Any], socket: int) -> Reading:

@@ -1,7 +1,6 @@
 """What pods used."""
 
 import operator
-import re
 from collections.abc import Sequence
 
 import msgspec
@@ -11,8 +10,6 @@ from elbowroom.backend.pod_readings import PodReading
 from elbowroom.backend.store import bulk, schema
 from elbowroom.backend.store.columns import text_of_micros, text_of_seconds
 from elbowroom.backend.store.hints import using
-
-_PLAIN = re.compile(r"[A-Za-z0-9./_-]*")  # what Kubernetes names are made of, none of which SQL needs escaped
 
 
 class PodRow(msgspec.Struct, frozen=True, gc=False):
@@ -44,7 +41,7 @@ def insert(connection: Connection, rows: Sequence[PodRow]) -> None:
         values.append((row.system_id, time, uid, observed_at, row.duration, *names, *signals, *more))
     values.sort(key=operator.itemgetter(0, 1, 2))  # InnoDB fills its pages only when keys come in order
     texts = "".join([text for row in rows for text in _texts(row) if text])
-    (bulk.insert_new_plain if _PLAIN.fullmatch(texts) else bulk.insert_new)(connection, schema.pod_samples, values)
+    (bulk.insert_new_plain if bulk.PLAIN.fullmatch(texts) else bulk.insert_new)(connection, schema.pod_samples, values)
 
 
 def export(

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, String, Table, Text
 
 from elbowroom.backend.pod_readings import POD_SIGNALS, REQUESTS
-from elbowroom.backend.readings import SIGNALS
+from elbowroom.backend.readings import ALLOCATED, SIGNALS
 from elbowroom.backend.store.columns import BLOB, SERIAL, Micros, Seconds
 from elbowroom.v1.limits import MAX_NAME_LENGTH, MAX_WORKLOAD_LENGTH
 
@@ -38,6 +38,10 @@ def _reading(names: Iterable[str]) -> list[Column[Any]]:
     return [*_numbers(names), Column("memory_traffic_source", String(9))]
 
 
+def _allocation() -> list[Column[Any]]:
+    return [*_numbers(ALLOCATED), Column("pool", _NAME)]
+
+
 def _rollup(name: str, *keys: Column[Any]) -> Table:
     return Table(
         name,
@@ -50,6 +54,7 @@ def _rollup(name: str, *keys: Column[Any]) -> Table:
         _required("duration", Double),
         *_reading(SIGNALS),
         *_numbers(PEAKS.values()),
+        *([] if keys else _allocation()),
         Index(f"{name}_by_time", "time"),
     )
 
@@ -79,6 +84,7 @@ systems = Table(
     _required("first_seen", Seconds),
     _required("updated_at", Seconds),
     Column("departed_at", Seconds),
+    Column("warms_policy", Boolean),
     Index("systems_by_uuid", "uuid", unique=True),
     Index("systems_by_claim", "name", "claimed_uuid", unique=True),
     Index("systems_by_update", "updated_at"),
@@ -94,6 +100,7 @@ samples = Table(
     _required("observed_at", Seconds),
     _required("duration", Double),
     *_reading(SIGNALS),
+    *_allocation(),
     Index("samples_by_observation", "system_id", "observed_at"),
 )
 
@@ -215,6 +222,22 @@ interference = Table(
     *_numbers(("sensitivity", "sensitivity_error", "harm", "harm_error")),
     _required("readings", Integer),
     _required("replayed_readings", Integer),
+)
+
+placements = Table(
+    "placements",
+    metadata,
+    _key("uid", _WORD),
+    _required("time", Seconds),
+    _required("node", _NAME),
+    _required("pod", _WORKLOAD),
+    Column("workload", _WORKLOAD),
+    Column("score", Double),
+    Column("best_node", _NAME),
+    Column("best_score", Double),
+    Column("among", _WORD),
+    Index("placements_by_node", "node", "time"),
+    Index("placements_by_time", "time"),
 )
 
 # The rest are private.

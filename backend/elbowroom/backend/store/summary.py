@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Double, Select, Table, and_, func, literal_column, select, union_all
 
-from elbowroom.backend.readings import SIGNALS
+from elbowroom.backend.readings import ALLOCATED, SIGNALS
 from elbowroom.backend.store.columns import Floor
 from elbowroom.backend.store.hints import BY_OBSERVATION, using
 from elbowroom.backend.store.schema import PEAKS, samples, samples_5m, socket_samples, socket_samples_5m
@@ -28,6 +28,7 @@ def raw(rollups: Table, *conditions: ColumnElement[bool], index: str = BY_OBSERV
         *(table.c[name] for name in SIGNALS),
         table.c.memory_traffic_source,
         *(table.c[name].label(peak) for name, peak in PEAKS.items()),
+        *(samples.c[name] for name in (*ALLOCATED, "pool") if table is samples),
     )
     if table is samples:
         return using(query.where(*conditions), samples=index)
@@ -54,7 +55,10 @@ def summarise(step: int, *sources: Query) -> Query:
             total += part[name] * literal_column("0")
         return total
 
-    means = {name: ratio(part[name] * part.duration, weight(name)) for name in SIGNALS}
+    def mean_of(name: str) -> ColumnElement[Any]:
+        return ratio(part[name] * part.duration, weight(name))
+
+    means = {name: mean_of(name) for name in SIGNALS}
     both = weight("instructions_per_second", "cycles_per_second")
     cycles = func.nullif(func.sum(part.cycles_per_second * both), literal_column("0"))
     of_sums = func.sum(part.instructions_per_second * both).op("/", return_type=Double)(cycles)
@@ -68,4 +72,9 @@ def summarise(step: int, *sources: Query) -> Query:
         *(mean.label(name) for name, mean in means.items()),
         func.min(part.memory_traffic_source).label("memory_traffic_source"),  # one estimate makes the mean one
         *(func.max(part[peak]).label(peak) for peak in PEAKS.values()),
+        *(
+            [*(mean_of(name).label(name) for name in ALLOCATED), func.max(part.pool).label("pool")]
+            if "pool" in part
+            else []
+        ),
     ).group_by(*(literal_column("bucket") if key is bucket else key for key in keys))

@@ -115,6 +115,7 @@ def _values(source: Source, now: float) -> dict[str, Any]:
         "cpu_model": source.topology.cpu_model,
         "core_types": dict(source.topology.core_types),
         "capabilities": msgspec.to_builtins(source.capabilities),
+        "warms_policy": source.warms_policy,
         "updated_at": now,
         "departed_at": None,
     }
@@ -130,4 +131,5 @@ def _source(row: Row[*tuple[Any, ...]]) -> Source:
         identity_source=row.identity_source,
         capabilities=msgspec.convert(row.capabilities, tuple[Capability, ...]),
         agent_version=row.agent_version,
+        warms_policy=bool(row.warms_policy),
     )

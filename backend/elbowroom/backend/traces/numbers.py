@@ -12,6 +12,7 @@ _GROUPED = re.compile(
     r"(?:(?!(?P=group))(?P<mark>[.,])(?P<fraction>\d+))?",
     re.ASCII,
 )
+_MOST_KNOWN = 50_000
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -25,6 +26,7 @@ class Numbers:
     """Reads one file's cells into columns. Call `settle` after the last."""
 
     def __init__(self, separator: str) -> None:
+        self.known: dict[str, float] = {}  # cells that were read lately and are in no doubt. Most cells repeat
         self._separator = separator
         self._decimal_marks: set[str] = set()  # those that some cell has proved
         self._doubtful: dict[str, dict[int, tuple[array[float], array[int]]]] = {".": {}, ",": {}}
@@ -32,6 +34,8 @@ class Numbers:
 
     def append(self, column: "array[float]", cell: str, line: int) -> None:
         """NaN stands for an absent value. Raises ValueError."""
+        if len(self.known) > _MOST_KNOWN:
+            self.known.clear()
         if cell.isdigit() and cell.isascii():
             column.append(float(cell))
         elif (plain := _PLAIN.fullmatch(cell)) and (plain["whole"] or plain["fraction"]):
@@ -39,7 +43,9 @@ class Numbers:
             if mark and len(fraction) == 3 and 0 < len(whole) <= 3 and whole[0] != "0" and not exponent:
                 self._first_doubt.setdefault(mark, (line, cell))
                 self._doubtful[mark].setdefault(id(column), (column, array("q")))[1].append(len(column))
-            elif mark:
+                column.append(float(cell.replace(",", ".")))
+                return
+            if mark:
                 self._decimal_marks.add(mark)
             column.append(float(cell.replace(",", ".")))
         elif cell.lower() in ABSENT:
@@ -54,6 +60,7 @@ class Numbers:
             column.append(0.0)
         else:
             raise ValueError("is not a number; write it plainly, with no unit, or leave the cell empty")
+        self.known[cell] = column[-1]
 
     def settle(self) -> None:
         """Decides the cells in doubt, which so far stand as decimals. Raises AmbiguousError."""

@@ -82,7 +82,10 @@ class PodTrace:
         with np.errstate(all="ignore"):
             ipc, counted = table.signal("ipc"), column("instructions_per_second") / column("cycles_per_second")
             np.copyto(ipc, counted, where=np.isnan(ipc) & (counted <= POD_SIGNALS["ipc"].maximum))
-        return PodReadings(float(column("duration").max()), table, None, described)
+        durations = cells("duration")
+        longest = max(durations)
+        shorter = {uid: seconds for uid, seconds in zip(table.uids, durations, strict=True) if seconds < longest}
+        return PodReadings(longest, table, None, described, shorter or None)
 
 
 def carriers(pod_us: NDArray[np.int64], machine_us: NDArray[np.int64], within_us: float) -> NDArray[np.int64]:

@@ -1,6 +1,8 @@
 """Trace files as each node's samples, oldest first. All files are read and checked before any sample is given out."""
 
+import functools
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from elbowroom.backend.pod_readings import PodDescription
-from elbowroom.backend.readings import SIGNALS, Reading, Sample, completed
+from elbowroom.backend.readings import ALLOCATED, SIGNALS, Allocation, Reading, Sample, completed
 from elbowroom.backend.traces.pods import SOURCE, TRAFFIC_SOURCES, PodTrace, carriers
 from elbowroom.backend.traces.rows import Rows, Who, read_rows
 from elbowroom.backend.traces.table import TraceError
@@ -21,6 +23,7 @@ from elbowroom.v1.limits import MAX_NAME_LENGTH, MAX_PODS
 _LONE_DURATION = 5.0  # for a node with a single row: the agent's default interval
 _LONGEST_DURATION = 86400.0
 _CHUNK = 256
+_UNKNOWN = Allocation()
 
 _Part = tuple[Rows, NDArray[np.intp]]  # some rows of a file
 
@@ -36,12 +39,13 @@ class NodeTrace:
     columns: dict[str, NDArray[np.float64]]
     pods: PodTrace | None = None
     cpu_model: str | None = None
+    pool: str | None = None  # its last
 
     def samples(self, start: int = 0) -> Iterator[Sample]:
         """`start` is a row. What follows from the rest is filled in, such as a machine's sums over its sockets."""
         previous = None
         for time_us, group in itertools.groupby(self._rows(start), key=lambda row: row[0]):
-            _, durations, readings = zip(*group, strict=True)
+            _, durations, readings, allocations = zip(*group, strict=True)
             sockets = tuple([completed(reading) for reading in readings if reading.socket is not None])
             machine = readings[0] if readings[0].socket is None else Reading()
             whole = len(sockets) == self.sockets  # a sum that lacks a socket would pass for a quiet machine
@@ -49,7 +53,9 @@ class NodeTrace:
             if duration is None:  # a longer gap is time in which nothing was measured
                 duration = self.interval if previous is None else min(self.interval, (time_us - previous) / 1e6)
             previous = time_us
-            yield Sample(time_us, time_us / 1e6, duration, completed(machine, sockets if whole else ()), sockets)
+            machine, allocation = completed(machine, sockets if whole else ()), allocations[0]
+            allocation = allocation if readings[0].socket is None and allocation != _UNKNOWN else None
+            yield Sample(time_us, time_us / 1e6, duration, machine, sockets, None, allocation)
 
     def with_pods(self, sample: Sample) -> Sample:
         """One of `samples`, with the pod rows that it carries."""
@@ -58,16 +64,17 @@ class NodeTrace:
     def last(self) -> Sample:
         return next(self.samples(int(np.searchsorted(self.time_us, self.time_us[-1]))))
 
-    def _rows(self, start: int) -> Iterator[tuple[int, float | None, Reading]]:
+    def _rows(self, start: int) -> Iterator[tuple[int, float | None, Reading, Allocation]]:
         for first in range(start, len(self.time_us), _CHUNK):
             times = self.time_us[first : first + _CHUNK].tolist()
-            values: dict[str, Any] = dict.fromkeys((*SIGNALS, SOURCE, "socket", "duration"), [None] * len(times))
+            values: dict[str, Any] = defaultdict(functools.partial(list, [None] * len(times)))
             for name, column in self.columns.items():
                 values[name] = [v if v == v else None for v in column[first : first + _CHUNK].tolist()]
             sources = [None if code is None else TRAFFIC_SOURCES[int(code)] for code in values[SOURCE]]
             sockets = [None if number is None else int(number) for number in values["socket"]]
             readings = map(Reading, *(values[name] for name in SIGNALS), sources, sockets)
-            yield from zip(times, values["duration"], readings, strict=True)
+            allocations = map(Allocation, *(values[name] for name in ALLOCATED), itertools.repeat(self.pool))
+            yield from zip(times, values["duration"], readings, allocations, strict=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,7 +131,10 @@ def _join(who: Who, parts: list[_Part]) -> NodeTrace:
     times, paths = np.unique(time_us), frozenset(rows.path for rows, _ in parts)
     model = next(filter(None, (rows.cpu_models.get(who.name) for rows, _ in parts)), None)
     sockets, columns = len(np.unique(socket[socket >= 0])), {name: each[order] for name, each in columns.items()}
-    node = NodeTrace(who, paths, len(times), sockets, _interval(times), time_us[order], columns, None, model)
+    _, pool = max(rows.pools.get(who.name, (-1, "")) for rows, _ in parts)
+    node = NodeTrace(
+        who, paths, len(times), sockets, _interval(times), time_us[order], columns, None, model, pool or None
+    )
     pods = [(rows, places[rows.pod[places] >= 0]) for rows, places in parts if rows.pod is not None]
     return _with_pods(node, pods) if any(len(places) for _, places in pods) else node
 

@@ -44,11 +44,18 @@ class Replay:
         self._last = {node.who.name: node.with_pods(node.last()) for node in nodes}
         self._sources = {node.who.name: _source(node, self._last[node.who.name]) for node in nodes}
 
-    def send(self, on_samples: Callable[[int], None] = lambda count: None) -> None:
-        """Returns once every sample is stored or refused."""
-        for batch in _batches(self._items(round(time.time() * 1e6))):
-            self._deliver(batch, _TIMEOUT_SECONDS)
-            on_samples(len(batch))
+    def send(self, on_samples: Callable[[int], None] = lambda count: None, warm: bool = False) -> None:
+        """Returns once every sample is stored or refused. With `warm`, imported nodes then warm their live namesakes.
+
+        Every node's last row goes at the very end, so that a long replay does not leave the first nodes stale.
+        """
+        finals: list[_Item] = []
+        for items in (self._history(round(time.time() * 1e6), finals), finals):
+            for source in self._sources.values():
+                source.warms_policy = warm and items is finals
+            for batch in _batches(items):
+                self._deliver(batch, _TIMEOUT_SECONDS)
+                on_samples(len(batch))
 
     def hold(self) -> None:
         """Repeats the last rows until it is interrupted. Outlasts an outage."""
@@ -76,9 +83,8 @@ class Replay:
     def _silence(self, name: str) -> float:
         return (self._ends[name] - self._last[name].time_us) / 1e6
 
-    def _items(self, now_us: int) -> Iterator[_Item]:
-        """Every node's last row goes at the very end, so that a long replay does not leave the first nodes stale."""
-        finals = []
+    def _history(self, now_us: int, finals: list[_Item]) -> Iterator[_Item]:
+        """All but each node's last row, which is added to `finals`."""
 
         def history(node: NodeTrace) -> Iterator[_Item]:
             name = node.who.name
@@ -94,7 +100,6 @@ class Replay:
         # A pod is judged by what its workload's other pods have taught so far, so these nodes go side by side.
         together = [history(node) for node in self._nodes if node.pods]
         yield from heapq.merge(*together, key=lambda item: item.sample.time_us)
-        yield from finals
 
     def _deliver(self, batch: list[_Item], timeout: float) -> None:
         waiting, deadline = dict(enumerate(batch)), time.monotonic() + timeout
@@ -120,12 +125,15 @@ class Replay:
             message = reading_pb2.Sample(
                 duration=sample.duration, machine=_fields(sample.machine), sockets=map(_fields, sample.sockets)
             )
+            if sample.allocation:
+                message.allocation.CopyFrom(reading_pb2.Allocation(**_fields(sample.allocation)))
             if pods := sample.pods:
                 message.pods.CopyFrom(
                     reading_pb2.PodReadings(
                         duration=pods.duration,
                         readings=map(_fields, pods.table.readings()),
                         descriptions=map(_fields, pods.descriptions),
+                        shorter_durations=pods.shorter_durations,
                     )
                 )
             message.time.FromMicroseconds(sample.time_us)

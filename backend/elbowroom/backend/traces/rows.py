@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from elbowroom.backend.pod_readings import POD_SIGNALS, REQUESTS, PodDescription
-from elbowroom.backend.readings import SIGNALS
+from elbowroom.backend.readings import ALLOCATED, SIGNALS
 from elbowroom.backend.sources import Origin
 from elbowroom.backend.traces.numbers import ABSENT, AmbiguousError, Numbers
 from elbowroom.backend.traces.pods import FLAGS, OF_THE_POD, SOURCE, TRAFFIC_SOURCES, describe
@@ -23,12 +23,13 @@ from elbowroom.v1.limits import MAX_DURATION_SECONDS, MAX_NAME_LENGTH, MAX_SOCKE
 
 __all__ = ["COLUMNS", "POD_COLUMNS", "SOURCE", "TRAFFIC_SOURCES", "Rows", "Who", "read_rows"]
 
-_UNITS = SIGNALS | POD_SIGNALS | REQUESTS
+_UNITS = SIGNALS | POD_SIGNALS | REQUESTS | ALLOCATED
 _NUMERIC = ("duration", "socket", *_UNITS)
 _OF_THE_NODE = ("node", "system_uuid", "origin", "no_node")
-COLUMNS = ("time", *_OF_THE_NODE, "duration", "socket", *SIGNALS, SOURCE)
+COLUMNS = ("time", *_OF_THE_NODE, "duration", "socket", *SIGNALS, SOURCE, *ALLOCATED, "pool")
 POD_COLUMNS = tuple(name for name in ("cpu_model", *OF_THE_POD, *_UNITS) if name not in COLUMNS)  # that pods add
 _NAMES = {column_key(name): name for name in (*COLUMNS, *POD_COLUMNS)}
+_KEPT_ORIGINS: dict[str, Origin] = {"simulated": "simulated", "imported": "imported"}
 
 
 class Who(NamedTuple):
@@ -50,6 +51,7 @@ class Rows(NamedTuple):
     pods: Sequence[PodDescription] = ()
     pod: NDArray[np.int64] | None = None  # each row's position in `pods`, or -1. None if there are none
     cpu_models: Mapping[str, str] = {}  # by node
+    pools: Mapping[str, tuple[int, str]] = {}  # by node: the last time at which it has one, and that one
 
 
 def read_rows(path: Path, on_bytes: Callable[[int], None], options: ReadOptions = DEFAULT_OPTIONS) -> Rows:
@@ -58,10 +60,10 @@ def read_rows(path: Path, on_bytes: Callable[[int], None], options: ReadOptions 
     header_line, header = next(rows)
     places = _places(path, header_line, header)
     numbers = Numbers(table.separator)
-    times = Times(numbers)
+    times, known = Times(numbers), numbers.known.get
     columns = {name: array("d") for name in (*_NUMERIC, SOURCE) if name in places}
     numeric = [(name, places[name], columns[name]) for name in _NUMERIC if name in places]
-    identity = [places.get(name, -1) for name in _OF_THE_NODE]
+    identity = operator.itemgetter(*(places.get(name, -1) for name in _OF_THE_NODE))
     whos: dict[Who, int] = {}
     spellings: dict[tuple[str, ...], int] = {}
     who, lines, pod = array("q"), array("q"), array("q")
@@ -69,6 +71,7 @@ def read_rows(path: Path, on_bytes: Callable[[int], None], options: ReadOptions 
     pods: list[PodDescription] = []
     pod_spellings: dict[tuple[str, ...], int] = {}
     cpu_models: dict[int, str] = {}
+    pool, pool_names = array("i"), dict[str, int]()
     width = max(index for index, heading in enumerate(header) if heading) + 1
     for line, cells in rows:
         if len(cells) != width and (len(cells) < width or any(cells[len(header) :])):
@@ -79,6 +82,9 @@ def read_rows(path: Path, on_bytes: Callable[[int], None], options: ReadOptions 
             times.append(cell, line)
             for name, place, column in numeric:
                 cell = cells[place]
+                if (value := known(cell)) is not None:
+                    column.append(value)
+                    continue
                 if cell.endswith("%") and name in _UNITS and _UNITS[name].name == "share":
                     cell = cell[:-1].rstrip() + "e-2"
                 numbers.append(column, cell, line)
@@ -87,7 +93,7 @@ def read_rows(path: Path, on_bytes: Callable[[int], None], options: ReadOptions 
                 columns[SOURCE].append(_traffic_source(cell))
         except ValueError as error:
             raise TraceError(path, line, f"{name} {cells[places[name]][:64]!r} {error}") from None
-        spelling = tuple([cells[place] for place in identity])
+        spelling = identity(cells)
         if spelling not in spellings:
             spellings[spelling] = whos.setdefault(_who(path, line, *spelling), len(whos))
             if len(spellings) > MAX_NODES and not options.no_limits:
@@ -96,6 +102,8 @@ def read_rows(path: Path, on_bytes: Callable[[int], None], options: ReadOptions 
         lines.append(line)
         if cells[model]:
             cpu_models[who[-1]] = cells[model].removeprefix("'")
+        if "pool" in places:
+            pool.append(pool_names.setdefault(cells[places["pool"]], len(pool_names)))
         if "pod" in places:
             if (spelling := of_the_pod(cells)) not in pod_spellings:
                 pod_spellings[spelling] = _add_pod(path, line, spelling, pods)
@@ -114,7 +122,22 @@ def read_rows(path: Path, on_bytes: Callable[[int], None], options: ReadOptions 
     result = Rows(path, list(whos), np.array(who), np.array(lines), time_us, arrays, ignored, table.encoding)
     _check_ranges(result)
     models = {result.whos[index].name: text for index, text in cpu_models.items() if text.lower() not in ABSENT}
-    return result._replace(pods=pods, pod=np.array(pod) if pods else None, cpu_models=models)
+    pools = _last_pools(result, np.array(pool), list(pool_names)) if pool else {}
+    return result._replace(pods=pods, pod=np.array(pod) if pods else None, cpu_models=models, pools=pools)
+
+
+def _last_pools(rows: Rows, pool: NDArray[np.int32], cells: list[str]) -> dict[str, tuple[int, str]]:
+    """`pool` is each row's position in `cells`."""
+    names = ["" if cell.lower() in ABSENT else cell.removeprefix("'") for cell in cells]
+    for position, name in enumerate(names):
+        if name and not is_node_name(name):
+            cause = f"pool {name[:64]!r} is not up to {MAX_NAME_LENGTH} printable characters"
+            raise TraceError(rows.path, int(rows.lines[np.argmax(pool == position)]), cause)
+    named = np.flatnonzero(np.array(names, object).astype(bool)[pool])
+    latest_first = named[np.argsort(-rows.time_us[named], kind="stable")]
+    last = latest_first[np.unique(rows.who[latest_first], return_index=True)[1]]
+    found = sorted((int(rows.time_us[row]), names[pool[row]], rows.whos[rows.who[row]].name) for row in last)
+    return {node: (time_us, name) for time_us, name, node in found}
 
 
 def _add_pod(path: Path, line: int, cells: tuple[str, ...], pods: list[PodDescription]) -> int:
@@ -170,7 +193,7 @@ def _who(path: Path, line: int, name: str, system_uuid: str, origin: str, no_nod
     if no_node.lower() not in FLAGS:
         raise TraceError(path, line, f"no_node {no_node[:64]!r} is neither true nor false; leave it empty for a node")
     uuid = "" if system_uuid.lower() in ABSENT else system_uuid.removeprefix("'").lower()
-    return Who(name, uuid, "simulated" if origin.lower() == "simulated" else "replayed", not FLAGS[no_node.lower()])
+    return Who(name, uuid, _KEPT_ORIGINS.get(origin.lower(), "replayed"), not FLAGS[no_node.lower()])
 
 
 def _check_ranges(rows: Rows) -> None:

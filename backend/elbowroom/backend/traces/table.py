@@ -57,7 +57,7 @@ class Table:
             previous = cells
             if began != self._line and len(cells) != len(header):  # a column of notes may hold line breaks
                 raise TraceError(self.path, began, "a quote opens here and does not close; remove it")
-            cells = [cell.strip() for cell in cells]
+            cells = list(map(str.strip, cells))
             # Files that were joined end to end repeat their header.
             repeated = len(cells) > marker and cells[marker][-1:] in "eE" and list(map(column_key, cells)) == keys
             if any(cells) and not repeated and not _COMMENT.match(cells[0]):

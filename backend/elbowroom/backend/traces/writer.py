@@ -29,8 +29,11 @@ class TraceWriter:
 
     def write(self, source: source_pb2.Source, sample: reading_pb2.Sample) -> None:
         shared = _shared(source, sample)
+        stated = {field.name: _cell(value) for field, value in sample.allocation.ListFields()}
+        stated["pool"] = as_text(sample.allocation.pool)
         for reading in (sample.machine, *sample.sockets):
-            self._writer.writerow(shared | {field.name: _cell(value) for field, value in reading.ListFields()})
+            self._writer.writerow(shared | stated | {field.name: _cell(value) for field, value in reading.ListFields()})
+            stated = {}
         self.samples += 1
 
     def write_pod(self, source: source_pb2.Source, sample: fleet_pb2.PodSample) -> None:

@@ -61,7 +61,7 @@ class OfferCheckpointer:
     async def _save(self) -> None:
         """Those that have waited longest go first, so each state is saved in turn however often the others change."""
         unsaved = self._offers.unsaved
-        systems = list(itertools.islice(filter(self._is_restored, unsaved), _BATCH))
+        systems = list(itertools.islice(filter(self.is_restored, unsaved), _BATCH))
         rows = []
         for system in systems:
             del unsaved[system]
@@ -71,10 +71,10 @@ class OfferCheckpointer:
             if rows:
                 await self._database.run(policy_states.save, rows, self._fleet.clock.wall(), lane="upkeep")
         except Exception:
-            unsaved |= dict.fromkeys(filter(self._is_restored, systems))
+            unsaved |= dict.fromkeys(filter(self.is_restored, systems))
             raise
 
-    def _is_restored(self, system: System) -> bool:
+    def is_restored(self, system: System) -> bool:
         return self._restored.get(system.id or 0) is system
 
     async def _record_changes(self) -> None:
@@ -86,7 +86,7 @@ class OfferCheckpointer:
         rows = []
         async for name in paced(names):
             system, offer = nodes.get(name), self._offers.offer(name)
-            if system is not None and self._is_restored(system) and self._has_changed(offer, clock()):
+            if system is not None and self.is_restored(system) and self._has_changed(offer, clock()):
                 figures = (offer.policy, *offer.amounts, offer.reason, offer.inputs)
                 rows.append(RecommendationRow(clock.wall(), name, system.id, *figures))
         if rows:

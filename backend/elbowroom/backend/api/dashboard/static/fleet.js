@@ -16,6 +16,7 @@ const FILTERS = {
   counters: { label: "Missing counters", tone: "plain", test: lacksCounters },
   replayed: { label: "Replayed", tone: "made-up", test: (row) => row.origin === "replayed" },
   simulated: { label: "Simulated", tone: "made-up", test: (row) => row.origin === "simulated" },
+  imported: { label: "Imported", tone: "made-up", test: (row) => row.origin === "imported" },
 };
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 

@@ -10,7 +10,7 @@ export const scoreHeat = (score) => level((100 - score) / 40);
 export const level = (fraction) => Math.max(0, Math.min(HEAT_LEVELS - 1, Math.floor(fraction * HEAT_LEVELS)));
 
 export const isFresh = (row) => row.state === "fresh";
-export const isMadeUp = (row) => row.origin === "replayed" || row.origin === "simulated";
+export const isMadeUp = (row) => ["replayed", "simulated", "imported"].includes(row.origin);
 export const lacksCounters = (row) => isFresh(row) && (row.traffic === undefined || row.ipc === undefined);
 export const cpuShare = (row) => format.share(row.cpu_used, row.cpu_capacity);
 export const memoryShare = (row) => format.share(row.memory_used, row.memory_capacity);

@@ -1,0 +1,139 @@
+"""`elbowroom report`: what is requested, used and lendable, and how two periods or pools differ."""
+
+import math
+from pathlib import Path
+
+import click
+import msgspec
+
+from elbowroom.backend.report import page, tables
+from elbowroom.backend.report.builder import Builder
+from elbowroom.backend.report.comparison import Scope
+from elbowroom.backend.report.model import Prices, Report
+from elbowroom.backend.traces.text import ReadOptions
+from elbowroom.cli import output, report_sources
+from elbowroom.cli.history import TARGET, Moment, writing
+from elbowroom.cli.options import FILE, Number, bundle, endpoint_options, json_option, option
+from elbowroom.cli.prometheus_options import DEFAULT_DAYS, Prometheus, prometheus_options
+from elbowroom.cli.settings_options import config_option, load_settings, pool_label_option
+from elbowroom.cli.trace_files import trace_options
+from elbowroom.v1.endpoint import Endpoint
+
+_LISTED = 5  # namespaces and workloads
+_PRICE = Number(0, 1e12)
+
+
+def _prices(cpu_hour: float | None, gib_hour: float | None, currency: str) -> Prices | None:
+    return None if cpu_hour is None and gib_hour is None else Prices(cpu_hour, gib_hour, currency[:16])
+
+
+def _scopes(periods: tuple[str, str] | None, pools: tuple[str, str] | None) -> list[Scope]:
+    if periods and pools:
+        raise click.UsageError("give --compare-periods or --compare-pools, not both")
+    return [Scope(pool, pool=pool) for pool in pools or ()] + [_period(text) for text in periods or ()]
+
+
+def _period(text: str) -> Scope:
+    since, dots, until = text.partition("..")
+    if not (since and dots):
+        raise click.UsageError(f"{text!r} is not a period, such as 14d..7d, 7d.. or 2025-01-01..2025-01-08")
+    start, end = Moment().convert(since, None, None), Moment().convert(until or "0s", None, None)
+    if start >= end:
+        raise click.UsageError(f"the period {text!r} ends before it starts; put the earlier time first")
+    return Scope(text, start, end)
+
+
+@click.command()
+@click.argument("traces", nargs=-1, type=FILE, metavar="[TRACE]...")
+@option(
+    "--since", type=Moment(), help=f"From this long ago or ISO 8601 time.  [default: {DEFAULT_DAYS}d; a whole TRACE]"
+)
+@option("--until", type=Moment(), help="Up to this long ago or this time.  [default: now]")
+@pool_label_option
+@config_option
+@option("--risk", type=Number(1e-6, 0.5), metavar="SHARE", help="0.01 is 1%.  [default: the settings', or 0.01]")
+@bundle(
+    "prices",
+    _prices,
+    cpu_hour=option("--cpu-price", "cpu_hour", type=_PRICE, metavar="PRICE", help="Of one CPU for an hour."),
+    gib_hour=option("--memory-price", "gib_hour", type=_PRICE, metavar="PRICE", help="Of one GiB for an hour."),
+    currency=option("--currency", default="", metavar="NAME", help="What the prices are in, such as EUR."),
+)
+@bundle(
+    "scopes",
+    _scopes,
+    periods=option("--compare-periods", "periods", nargs=2, metavar="FROM..TO FROM..TO", help="As in 14d..7d 7d.."),
+    pools=option("--compare-pools", "pools", nargs=2, metavar="POOL POOL", help="Compare these two pools."),
+)
+@option("--nodes", "by_node", is_flag=True, help="Print every node too. JSON and HTML always have them.")
+@option("--html", "html_path", type=TARGET, help="Write the report here too, as one page with charts.")
+@json_option
+@prometheus_options
+@trace_options
+@endpoint_options
+def command(
+    traces: tuple[Path, ...],
+    since: float | None,
+    until: float | None,
+    pool_label: str | None,
+    config: Path | None,
+    risk: float | None,
+    prices: Prices | None,
+    scopes: list[Scope],
+    by_node: bool,
+    html_path: Path | None,
+    as_json: bool,
+    prometheus: Prometheus,
+    reading: ReadOptions,
+    endpoint: Endpoint,
+) -> None:
+    """Show what is requested, used and lendable, and what lending would really gain.
+
+    It reads the TRACEs, or a Prometheus or, with neither, what the backend has stored.
+    """
+    if traces and prometheus.url:
+        raise click.UsageError("give a TRACE or --prometheus, not both")
+    if html_path and html_path.exists() and any(map(html_path.samefile, traces)):
+        raise click.UsageError("--html would overwrite a TRACE, so name another file")
+    if as_json and str(html_path) == "-":
+        raise click.UsageError("--json and the page cannot share standard output, so give --html a file")
+    if scopes and math.isfinite(scopes[0].start):
+        if since is not None or until is not None:
+            raise click.UsageError("--compare-periods names the times itself, so give it without --since and --until")
+        since, until = min(scope.start for scope in scopes), max(scope.end for scope in scopes)
+    if since is not None and until is not None and since >= until:
+        raise click.UsageError("--since must come before --until")
+    file = html_path and click.get_current_context().with_resource(writing(html_path))  # a bad path fails at once
+    builder = Builder(load_settings(config, pool_label), risk, prices, scopes)
+    if traces:
+        report = report_sources.from_traces(builder, traces, reading, since, until)
+    elif prometheus.url:
+        report = report_sources.from_prometheus(builder, prometheus, since, until)
+    else:
+        report = report_sources.from_backend(builder, endpoint, since, until, own_settings=config is None)
+    if file:
+        file.write(page.render(report))
+    if as_json:
+        output.show_json(msgspec.to_builtins(report))
+    elif str(html_path) != "-":
+        _show(report, by_node)
+
+
+def _show(report: Report, by_node: bool) -> None:
+    shown = [tables.fleet(report)]
+    shown += [tables.pools(report)] if report.pools[0].pool else []
+    shown += [tables.nodes(report)] if by_node else []
+    if report.comparison:
+        shown += tables.comparison(report.comparison)
+    elif report.workloads:
+        listed = (("Namespace", report.namespaces), ("Workload", report.workloads))
+        shown += [tables.owners(report, heading, owners[:_LISTED]) for heading, owners in listed]
+    output.show(tables.subject(report))
+    for (first, *rest), rows in shown:
+        output.show("", output.table([first, *(f">{heading}" for heading in rest)], rows))
+    figures = report.basis.figures
+    explained = [
+        f"{key.capitalize()}: {figures[key]}" for key in ("lendable", "gained", "wrong", "money") if key in figures
+    ]
+    notes = report.notes + (report.comparison.notes if report.comparison else [])
+    output.show("", *explained, *[""] * bool(notes), *(output.plain(note, "yellow") for note in notes))

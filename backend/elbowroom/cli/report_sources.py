@@ -1,0 +1,98 @@
+"""The three things that `report` can read."""
+
+import itertools
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from elbowroom.backend.oversubscription.overrides import selector_keys
+from elbowroom.backend.report.builder import Builder
+from elbowroom.backend.report.model import Report
+from elbowroom.backend.settings import Settings
+from elbowroom.backend.traces.text import ReadOptions
+from elbowroom.backend.traces.usage import node_usage, pod_span, pod_usage
+from elbowroom.backend.usage import NodeUsage, PodUsage
+from elbowroom.cli import output
+from elbowroom.cli.client import connect
+from elbowroom.cli.prometheus_options import DEFAULT_DAYS, Prometheus
+from elbowroom.cli.trace_files import load_traces
+from elbowroom.v1 import report_pb2
+from elbowroom.v1.endpoint import Endpoint
+from elbowroom.v1.report_pb2_grpc import ReportServiceStub
+
+
+def from_prometheus(builder: Builder, prometheus: Prometheus, since: float | None, until: float | None) -> Report:
+    settings = builder.settings
+    with prometheus.history(since, until, settings.pool_labels, selector_keys(settings.oversubscription)) as history:
+        for row in history.pods:
+            builder.waste.add(row.usage)
+    with output.progress() as bar:
+        for node in bar.track(history.nodes, description="Judging"):
+            builder.add(node)
+    return builder.report(f"the Prometheus at {prometheus.server().name}", history.notes(bool(builder.pools)))
+
+
+def from_traces(
+    builder: Builder, paths: Sequence[Path], reading: ReadOptions, since: float | None, until: float | None
+) -> Report:
+    period = -math.inf if since is None else since, math.inf if until is None else until
+    nodes = [node for node in load_traces(paths, reading) if node.who.is_node]
+    with output.progress() as bar:
+        for node in bar.track(nodes, description="Judging"):
+            if usage := node_usage(node, *period):
+                builder.add(usage)
+            for pod in pod_usage(node, *period):
+                builder.waste.add(pod)
+            builder.waste.covered += filter(None, [pod_span(node)])
+    return builder.report(paths[0].name if len(paths) == 1 else f"{len(paths)} traces")
+
+
+def from_backend(
+    builder: Builder, endpoint: Endpoint, since: float | None, until: float | None, own_settings: bool
+) -> Report:
+    """With `own_settings` the backend's hold, and not the builder's."""
+    pool_label, end = builder.settings.pool_label, time.time() if until is None else until
+    start = end - DEFAULT_DAYS * 86400 if since is None else since
+    request = report_pb2.ReadUsageRequest(
+        period=_range(start, math.inf if until is None else until),
+        compared=[_range(max(scope.start, start), min(scope.end, end)) for scope in builder.scopes],
+        label_keys=[*selector_keys(builder.settings.oversubscription), *filter(None, [pool_label])],
+    )
+    with connect(endpoint) as channel, output.progress() as bar:
+        responses = ReportServiceStub(channel).ReadUsage(request, metadata=endpoint.metadata())
+        first = next(responses)
+        backend = msgspec.json.decode(first.settings, type=Settings)
+        builder.settings = backend if own_settings else builder.settings
+        relabel = None if pool_label == backend.pool_label else pool_label
+        nodes = itertools.groupby(responses, lambda response: response.node)
+        for _, parts in bar.track(nodes, first.nodes_total, description="Judging"):
+            _add_node(builder, list(parts), relabel)
+    notes = [f"Pools go by the label {relabel} as it is now, so a node that has left is in none."] if relabel else []
+    return builder.report(f"the backend at {endpoint.address}", notes)
+
+
+def _range(start: float, end: float) -> report_pb2.TimeRange:
+    message = report_pb2.TimeRange()
+    message.start.FromMicroseconds(round(max(start, 0) * 1e6))
+    if math.isfinite(end):
+        message.end.FromMicroseconds(round(end * 1e6))
+    return message
+
+
+def _add_node(builder: Builder, parts: Sequence[report_pb2.ReadUsageResponse], pool_label: str | None) -> None:
+    head, tables = parts[0], [part.columns for part in parts if part.columns]
+    columns = {name: np.concatenate([list(table[name].values) for table in tables]) for name in head.columns}
+    labels = dict(head.labels.values) if head.HasField("labels") else None
+    pool = (labels or {}).get(pool_label) if pool_label else head.pool or None
+    times, durations = columns.pop("time"), columns.pop("duration")
+    outcomes = [{field.name: value for field, value in each.ListFields()} for each in head.outcomes]
+    builder.add(NodeUsage(head.node, frozenset(head.origins), pool, labels, times, durations, columns), outcomes)
+    for pod in (pod for part in parts for pod in part.pods):
+        builder.waste.add(PodUsage(**output.as_dict(pod)))
+    if head.HasField("pods_stored"):
+        stored = head.pods_stored
+        builder.waste.covered.append((stored.start.ToMicroseconds() / 1e6, stored.end.ToMicroseconds() / 1e6))
