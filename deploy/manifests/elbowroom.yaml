@@ -132,6 +132,7 @@ rules:
     resources: [tokenreviews]
     verbs: [create]
   # "elbowroom rebalance" looks at whether a pod may move, would be replaced, and could reach its volumes.
+  # The webhook asks some of the same.
   - apiGroups: [""]
     resources: [pods, namespaces, persistentvolumeclaims, persistentvolumes]
     verbs: [get]
@@ -141,6 +142,9 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get]
+  - apiGroups: [""]
+    resources: [limitranges, resourcequotas]
+    verbs: [list]
 ---
 # Source: elbowroom/templates/backend/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

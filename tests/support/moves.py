@@ -10,7 +10,7 @@ from tests.support.manifests import merged, pod_manifest
 
 MOVABLE = {names.MOVABLE_LABEL: "true"}
 _READ = "namespaces persistentvolumeclaims persistentvolumes replicasets statefulsets jobs"
-FOR_MOVES = {f"get {resource}" for resource in _READ.split()}
+FOR_MOVES = {f"get {resource}" for resource in _READ.split()} | {"list limitranges", "list resourcequotas"}
 STALLED = {"cpu_used": 2, "memory_used": GIB, "cpu_pressure": 0.5}
 HOG = {"cpu_used": 10, "memory_used": GIB, "cpu_pressure": 0.0}
 _numbers = itertools.count()
@@ -54,7 +54,8 @@ class Crowd(Controlled):
         [owner] = pod["ownerReferences"]
         self.kube.delete(f"/api/v1/namespaces/{pod['namespace']}/pods/{pod['name']}")
         owner, name = (owner["kind"], owner["name"], owner["uid"]), f"owned-{next(_numbers)}"
-        return self.kube.add_pod(name, running=True, node=node, owner=owner, labels=pod["labels"])["metadata"]
+        fields = {"owner": owner, "labels": pod["labels"], "requests": {"cpu": 1}}
+        return self.kube.add_pod(name, running=True, node=node, **fields)["metadata"]
 
     async def harm(self, *arguments, victim=None, seconds=660, **hog):
         """A new aggressor, made from `add_owned`'s arguments, slows the victim for that long."""

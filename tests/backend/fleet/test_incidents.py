@@ -116,3 +116,13 @@ async def test_where_a_workload_ran_is_found_within_a_bound_on_the_rows_that_are
         ("node", "live", "shop/web", CHECKOUT, times[0], times[2])
     ]
     assert [await node.database.run(incidents.searchable_since, asked, most) for most in (1, 4)] == [times[2], None]
+
+
+def test_a_slower_release_is_no_victim_but_can_become_one():
+    bench = Bench()
+    system = bench.system()
+    for uid, release, ipc, victims in (("old", "1", 2, 0), ("new", "2", 1.4, 0), ("new", "2", 1, 1)):
+        bench.bind(uid, CHECKOUT, release=release)
+        for _ in range(20):
+            bench.report(system, {uid: {"cpu_used": 1, "ipc": ipc}})
+        assert len(bench.neighbours.findings("node")) == len(bench.fleet.incidents.unsaved) == victims

@@ -148,10 +148,11 @@ def test_a_neighbour_that_only_runs_on_a_slower_cpu_model_is_not_blamed():
     world.tamper = lambda node, app, f: f | {"ipc": f["ipc"] * (0.6 if world.models[node] == "Old CPU" else 1)}
     world.run(20)
     assert world.harmful() == set()
-    world.models.clear()  # the same readings do teach, when nothing else explains them
+    world.models = dict.fromkeys(world.pods)  # the same readings do teach, when nothing else explains them
     world.tamper = lambda node, app, f: f | {"ipc": f["ipc"] * (0.6 if int(node[1:]) % 2 else 1)}
     world.run(20)
     assert world.harmful() == {"calm"}
+    assert "8 of 8 nodes name no CPU model" in world.pipeline.explain("n1", world.replica(STOIC)).parts[-1].detail
 
 
 @pytest.mark.parametrize("named", [True, False])

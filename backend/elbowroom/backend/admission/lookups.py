@@ -11,7 +11,14 @@ from elbowroom.backend import names
 from elbowroom.backend.admission.amounts import NATIVE, amount_of, limit_of
 from elbowroom.backend.admission.conversion import NotConvertibleError
 from elbowroom.backend.admission.wire import Spec
-from elbowroom.backend.fleet.constraints import NodeSelector
+from elbowroom.backend.fleet.constraints import NodeSelector, Requirement, Term
+
+# Each with the label of a Node that will do in its place.
+_ZONE_LABELS = {
+    f"{prefix}.kubernetes.io/{level}": f"topology.kubernetes.io/{level}"
+    for prefix in ("topology", "failure-domain.beta")
+    for level in ("zone", "region")
+}
 
 
 async def namespace_borrows(client: lightkube.AsyncClient, name: str) -> bool:
@@ -52,11 +59,17 @@ async def volume_selectors(client: lightkube.AsyncClient, namespace: str, spec: 
             )
             if not (claim.spec and claim.spec.volumeName):
                 return None
-            found = (await client.get(PersistentVolume, claim.spec.volumeName)).spec
+            bound = await client.get(PersistentVolume, claim.spec.volumeName)
         except lightkube.ApiError as error:
             if error.status.code != 404:
                 raise
             return None
+        found, labels = bound.spec, (bound.metadata and bound.metadata.labels) or {}
+        for key in labels.keys() & _ZONE_LABELS.keys():  # the older way to say where a volume is
+            zones = tuple(labels[key].split("__"))
+            selectors.append(
+                NodeSelector(tuple(Term((Requirement(k, "In", zones),)) for k in {key, _ZONE_LABELS[key]}))
+            )
         if found and found.nodeAffinity and found.nodeAffinity.required:
             selectors.append(msgspec.json.decode(msgspec.json.encode(found.nodeAffinity.required), type=NodeSelector))
     return selectors

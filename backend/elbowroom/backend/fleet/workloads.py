@@ -21,8 +21,8 @@ _ENOUGH_FOR_DEMAND = 4  # readings: a minute of one pod
 _ENOUGH_FOR_BASELINE = 8
 LEAST_CPU_FOR_IPC = 0.25  # a nearly idle pod's IPC tells of cold caches, not of its neighbours
 _LEAST_SLOWDOWN = 1.15
-# Harmed readings barely count, so that a victim does not teach its harm as normal, while a new release that
-# really has a lower IPC is accepted within a day or two.
+# Harmed readings barely count, so that a victim does not teach its harm as normal, while a lasting change
+# that is no new release is accepted within a day or two.
 _HARMED_WEIGHT = 0.02
 _LEAST_MEMORY, _LEAST_OF_OVERHEAD, _IDLE_CPUS = 64 * 1024, 1 / 8, 0.01
 _MOST_CPU_MODELS = 32
@@ -73,11 +73,12 @@ class Profile(msgspec.Struct):
     shape: Shape | None = None  # None in one that was stored before pods were told apart
     may_be_mixed: bool = False  # it began as such a one
     replayed: int = 0  # the observations that came from traces
+    release_ipc: dict[str, Spread] = {}  # by release and CPU model, the last seen last
 
-    def learn(self, reading: PodReading, seconds: float, cpu_model: str, now: float) -> None:
+    def learn(self, reading: PodReading, seconds: float, cpu_model: str, now: float, release: str = "") -> None:
         if now - self.faded_at > _FADE_EVERY_SECONDS:
             kept = 0.5 ** ((now - self.faded_at) / _HALF_LIFE_SECONDS)
-            for spread in (self.cpu, self.memory, self.traffic, *self.ipc.values()):
+            for spread in (self.cpu, self.memory, self.traffic, *self.ipc.values(), *self.release_ipc.values()):
                 spread.weight *= kept
             self.faded_at = now
         if now > self.updated_at:
@@ -89,13 +90,25 @@ class Profile(msgspec.Struct):
         if reading.memory_bytes_per_second is not None:
             self.traffic.add(reading.memory_bytes_per_second, seconds)
         if reading.ipc and _ipc_tells(reading) and (cpu_model in self.ipc or len(self.ipc) < _MOST_CPU_MODELS):
-            ipc = self.ipc.setdefault(cpu_model, Spread())
-            harmed = ipc.count >= _ENOUGH_FOR_BASELINE and ipc.is_far_below(reading.ipc)
-            ipc.add(reading.ipc, seconds * _HARMED_WEIGHT if harmed else seconds)
+            spreads = [self.ipc.setdefault(cpu_model, Spread())]
+            if release:
+                key, known = f"{release} {cpu_model}", self.release_ipc
+                known[key] = known.pop(key) if key in known else Spread()
+                spreads.append(known[key])
+                if len(known) > _MOST_CPU_MODELS:
+                    del known[next(iter(known))]
+            for ipc in spreads:
+                harmed = ipc.count >= _ENOUGH_FOR_BASELINE and ipc.is_far_below(reading.ipc)
+                ipc.add(reading.ipc, seconds * _HARMED_WEIGHT if harmed else seconds)
+
+    def baseline(self, cpu_model: str, release: str) -> Spread | None:
+        """A release is held against itself alone, or a slower one would pass for a victim."""
+        ipc = self.release_ipc.get(f"{release} {cpu_model}") if release else self.ipc.get(cpu_model)
+        return ipc if ipc is not None and ipc.count >= _ENOUGH_FOR_BASELINE else None
 
     def start_over(self) -> None:
         self.cpu, self.memory, self.traffic, self.ipc, self.may_be_mixed = Spread(), Spread(), Spread(), {}, False
-        self.replayed = 0
+        self.replayed, self.release_ipc = 0, {}
 
     @property
     def observations(self) -> int:
@@ -147,8 +160,7 @@ class Workloads:
         if not (reading.ipc and _ipc_tells(reading)):
             return None
         pod = self._fleet.pods_of(system).get(reading.uid)
-        ipc = ((pod and self.profile_of(pod)) or _UNSEEN).ipc.get(_cpu_model(system))
-        return ipc if ipc is not None and ipc.count >= _ENOUGH_FOR_BASELINE else None
+        return (self.profile_of(pod) or _UNSEEN).baseline(_cpu_model(system), pod.release) if pod else None
 
     def slowdown(self, system: System, reading: PodReading) -> float | None:
         baseline = self.baseline(system, reading)
@@ -194,7 +206,7 @@ class Workloads:
                 profile.shape, profile.may_be_mixed = Shape.of(pod), True
                 if _is_unseen(profile.memory.high, pod):
                     profile.start_over()
-            profile.learn(reading, seconds, cpu_model, now)
+            profile.learn(reading, seconds, cpu_model, now, pod.release)
             profile.replayed += not system.is_live
 
     def _add_profile(self, pod: ClusterPod, now: float) -> Profile | None:

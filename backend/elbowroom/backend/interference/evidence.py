@@ -56,7 +56,7 @@ class Sampled(msgspec.Struct, frozen=True, array_like=True):
 class Evidence:
     def __init__(self) -> None:
         self.settings = InterferenceSettings()
-        self.size = self.added = 0  # readings now, and ever
+        self.size = self.added = self.replayed = 0  # readings now, ever, and ever from traces
         self._heap: list[Snapshot] = []
         self._workloads: dict[int, str] = {}
         self._chance = random.Random(0)
@@ -86,6 +86,7 @@ class Evidence:
             hardware = topology.cpu_model or f"{cpus:g} CPUs"
             self._add([Snapshot(priority, time, system.name, hardware, cpus, not system.is_live, rows.tobytes())])
             self.added += len(rows)
+            self.replayed += 0 if system.is_live else len(rows)
 
     def adopt(self, stored: Sampled) -> None:
         self._workloads |= stored.workloads

@@ -29,7 +29,7 @@ class Interference:
         return sum([each.exposure for each in figures]), sum([each.pressure for each in figures])
 
     def hindrance(self) -> str:
-        """What keeps the model from learning, and what to turn on. Empty if nothing does."""
+        """What keeps the model from learning, or may mislead it, and what to turn on. Empty if nothing does."""
         shown, cluster = list(self._shown.values()), self._fleet.cluster
         if not self.evidence.settings.max_readings:
             return "learning is off: raise interference.max_readings in the settings"
@@ -43,6 +43,11 @@ class Interference:
         if half_blind := shown.count((False, True)):
             cause = f"{half_blind} of {len(shown)} nodes report no IPC for their pods, and so teach only of CPU stalls"
             return f"{cause}: {_COUNTERS}"
+        if nameless := sum(ipc and not system.source.topology.cpu_model for system, (ipc, _) in self._shown.items()):
+            cause = (
+                f"{nameless} of {len(shown)} nodes name no CPU model, so a slower CPU can pass for a neighbour's harm"
+            )
+            return f"{cause}: give the trace a column cpu_model"
         return ""
 
     def record(self, system: System) -> None:

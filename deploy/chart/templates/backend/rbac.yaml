@@ -22,6 +22,7 @@ rules:
     verbs: [create]
   {{- end }}
   # "elbowroom rebalance" looks at whether a pod may move, would be replaced, and could reach its volumes.
+  # The webhook asks some of the same.
   - apiGroups: [""]
     resources: [pods, namespaces, persistentvolumeclaims, persistentvolumes]
     verbs: [get]
@@ -31,11 +32,9 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get]
-  {{- if (.Values.webhook).enabled }}
   - apiGroups: [""]
-    resources: [limitranges]
+    resources: [limitranges, resourcequotas]
     verbs: [list]
-  {{- end }}
   {{- if has "on" (values $switches) }}
   - apiGroups: [""]
     resources: [nodes]

@@ -9,12 +9,14 @@ from elbowroom.backend.kube.controller.loop import Controller
 from elbowroom.v1.errors import ElbowroomError
 from tests.support.lending import EVICTABLE, evicted
 from tests.support.moves import HOG, MOVABLE, STALLED, Crowd
+from tests.support.processes import wait_for
 
 CALM = STALLED | {"cpu_pressure": 0.0}
 HOSTNAME = "kubernetes.io/hostname"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 ON_A = {"nodeSelectorTerms": [{"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": ["a"]}]}]}
 APART = {"podAntiAffinity": {REQUIRED: [{"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": MOVABLE}}]}}
+LARGER = {"name": "app", "image": "app", "resources": {"requests": {"cpu": "15"}}}
 IGNORED = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}]}
 
 
@@ -87,6 +89,7 @@ async def test_only_a_pod_that_may_go_and_would_be_replaced_somewhere_better_is_
         ({"owner": {"spec": {"replicas": 0}}}, "is scaling"),
         ({"owner": {"spec": {"template": {"spec": {"nodeName": "a"}}}}}, "names its node"),
         ({"kind": "Job", "owner": {"spec": {"backoffLimit": 0}}}, "could fail its Job"),
+        ({"kind": "StatefulSet", "owner": {"spec": {"template": {"spec": {"containers": [LARGER]}}}}}, "request more"),
         ({"requests": {"cpu": 17}}, "no node with room"),
         ({"requests": {"elbowroom.io/cpu": 1000}}, "no node with room"),
         ({"spec": {"nodeSelector": {HOSTNAME: "a"}}}, barred),
@@ -148,6 +151,56 @@ async def test_a_movable_victim_leaves_an_aggressor_that_must_stay(crowd):
     await crowd.wait(315)
     await crowd.round()
     assert [row.inputs["result"] for row in await crowd.actions("check-move")] == ["recovered"]
+
+
+async def test_a_pod_stays_if_admission_or_its_volumes_zone_could_leave_it_without_a_replacement(crowd):
+    crowd.kube.add_namespace("tight")
+    quotas, hard = "/api/v1/namespaces/tight/resourcequotas", {"hard": {"requests.cpu": "3"}}
+    crowd.kube.post(quotas, {"metadata": {"name": "team"}, "spec": hard})
+    crowd.kube.patch(f"{quotas}/team/status", {"status": hard | {"used": {"requests.cpu": "0"}}})
+    await crowd.harm(namespace="tight", volume="b")
+    assert len((await crowd.plan())[0]) == 1
+    crowd.kube.patch(f"{quotas}/team/status", {"status": {"used": {"requests.cpu": "3001m"}}})
+    assert "ResourceQuota team is exceeded" in await why_it_stays(crowd)
+    crowd.kube.delete(quotas)
+
+    zoned = {"metadata": {"labels": {"failure-domain.beta.kubernetes.io/zone": "east__west"}}}
+    crowd.kube.patch(f"/api/v1/persistentvolumes/{crowd.hog['name']}", zoned)
+    assert "or a volume" in await why_it_stays(crowd)
+    crowd.kube.patch("/api/v1/nodes/b", {"metadata": {"labels": {"topology.kubernetes.io/zone": "west"}}})
+    assert len((await crowd.plan())[0]) == 1
+
+    def is_newer_than_the_pod():
+        crowd.kube.delete(ranges := "/api/v1/namespaces/tight/limitranges")
+        made = crowd.kube.post(ranges, {"metadata": {"name": "new"}, "spec": {"limits": [{"type": "Pod"}]}})
+        return made["metadata"]["creationTimestamp"] > crowd.hog["creationTimestamp"]
+
+    wait_for(is_newer_than_the_pod)
+    assert "LimitRange new has changed" in await why_it_stays(crowd)
+    crowd.kube.patch("/api/v1/namespaces/tight/limitranges/new", {"spec": {"limits": None}})
+    assert "cannot be checked" in await why_it_stays(crowd)
+
+
+async def test_a_neighbour_is_not_evicted_for_what_it_cannot_have_caused(crowd):
+    await crowd.harm(seconds=0)
+    own, other = crowd.victim["uid"], crowd.hog["uid"]
+    crowd.load("a", cpu=16, pods={own: STALLED | {"cpu_used": 15.8}, other: HOG | {"cpu_used": 0.2}})
+    await crowd.wait(660)
+    assert "explains too little" in await why_it_stays(crowd)
+    for ipc in (2.0, 1.4):
+        crowd.load("a", cpu=12, pods={own: CALM | {"ipc": ipc}, other: HOG})
+        await crowd.wait(990)
+    assert "only the largest neighbour" in await why_it_stays(crowd)
+
+
+async def test_one_victim_that_cannot_be_helped_costs_one_neighbour_and_not_all_in_turn(crowd):
+    await crowd.harm()
+    await crowd.round()
+    crowd.replace(crowd.hog, "b")
+    crowd.hog = None
+    await crowd.harm()
+    await crowd.round()
+    assert "ended as not-recovered" in await why_it_stays(crowd)
 
 
 async def test_harm_that_has_just_ended_moves_nothing(crowd):

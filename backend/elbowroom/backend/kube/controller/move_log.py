@@ -47,9 +47,10 @@ class MoveLog:
         for move in self.moves.values():
             if move.result == "pending" and (move.workload == pod.workload or pod.node in (move.node, move.target)):
                 return f"the move of {move.pod} has yet to be judged"
-            if move.workload == pod.workload and now < move.barred_until:
+            # The node too, or one victim that cannot be helped would cost all its neighbours in turn.
+            if (move.workload == pod.workload or move.node == pod.node) and now < move.barred_until:
                 hours = (move.barred_until - now) / 3600
-                return f"the last move of its workload ended as {move.result}, so it waits for {hours:.1f} more hours"
+                return f"the move of {move.pod} ended as {move.result}, so it waits for {hours:.1f} more hours"
         return None
 
     def busy_nodes(self) -> set[str]:

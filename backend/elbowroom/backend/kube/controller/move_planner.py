@@ -1,5 +1,6 @@
 """Decides which moves would end lasting harm. It reads from the API server, and changes nothing."""
 
+import math
 from typing import NamedTuple
 
 import lightkube
@@ -11,6 +12,7 @@ from elbowroom.backend.fleet.cluster import ClusterPod
 from elbowroom.backend.fleet.incidents import PAUSE_SECONDS, Incident
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.kube.client import API_ERRORS, describe
+from elbowroom.backend.kube.controller.move_blame import harm_ended
 from elbowroom.backend.kube.controller.move_log import MoveLog
 from elbowroom.backend.kube.controller.move_targets import admits, repelling_domains, targets
 from elbowroom.backend.kube.controller.replacement import StaysError, namespace_is_movable, replacement_of
@@ -93,7 +95,7 @@ class MovePlanner:
                 return await self._move(self._client, pod, victim, finding, incident, taken, apart)
             except StaysError as error:
                 reasons.append(f"{pod.full_name}: {error}")
-            except API_ERRORS as error:
+            except (*API_ERRORS, ValueError) as error:  # or an object that cannot be read
                 self._objections[pod.uid] = f"it cannot be checked: {describe(error)}"
                 reasons.append(f"{pod.full_name}: {self._objections[pod.uid]}")
         raise StaysError("; ".join(reasons))
@@ -124,14 +126,16 @@ class MovePlanner:
     ) -> Move:
         """`apart` are the workloads that the pod must not meet again."""
         fleet, cluster = self.fleet, self.fleet.cluster
-        troubled = taken | {system.name for system, _ in fleet.incidents.ongoing(fleet.clock())}
-        better = [
-            each async for each in paced(targets(self._pipeline, pod, victim, finding)) if each.name not in troubled
-        ]
+        if (system := fleet.nodes.get(incident.node)) is None:
+            raise StaysError("its node has gone")
+        troubled = taken | {each.name for each, _ in fleet.incidents.ongoing(fleet.clock())}
+        ended = harm_ended(fleet, system, incident, finding, pod)
+        found = targets(self._pipeline, pod, pod is victim, math.log(finding.estimated_slowdown), ended)
+        better = [each async for each in paced(found) if each.name not in troubled]
         if not better:
             raise StaysError("no node with room for it is clearly better")
         try:
-            replacement = await replacement_of(client, pod)
+            replacement = await replacement_of(client, pod, fleet.settings.oversubscription.resources)
         except StaysError as error:
             self._objections[pod.uid] = str(error)
             raise

@@ -6,18 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elbowroom.backend.fleet.blame import Finding
 from elbowroom.backend.fleet.cluster import Cluster, ClusterNode, ClusterPod
 from elbowroom.backend.fleet.placements import load_of
-from elbowroom.backend.kube.controller.replacement import Replacement, StaysError
+from elbowroom.backend.kube.controller.replacement import Replacement
 from elbowroom.backend.loops import paced
 from elbowroom.backend.scoring.filters import CEILINGS
-from elbowroom.backend.scoring.inputs import Inputs
 from elbowroom.backend.scoring.pipeline import Pipeline, weighted_scores
 from elbowroom.backend.scoring.scorers import interference
 
 _LEAST_GAIN = 0.1
-_LEAST_SHARE = 0.5  # of the neighbours' use, for a suspect that nothing else speaks against
 _MOST_USE = 0.8  # of a target's CPU, memory and memory bandwidth, with the pod on it
 
 
@@ -27,16 +24,15 @@ class Target(NamedTuple):
     gain: float
 
 
-def targets(pipeline: Pipeline, pod: ClusterPod, victim: ClusterPod, finding: Finding) -> Iterator[Target]:
-    """Best first, by requests and load alone. Raises StaysError."""
+def targets(pipeline: Pipeline, pod: ClusterPod, is_victim: bool, harm: float, ended: float) -> Iterator[Target]:
+    """Best first, by requests and load alone. Of the victim's `harm`, leaving ends `ended`. Both are logarithms."""
     ranking = pipeline.rank(None, pod)
     there, here = ranking.inputs, pipeline.rank([pod.node or ""], pod).inputs
     here = here.with_one_less(load_of(pod, here.demand))
-    harm, ended = math.log(finding.estimated_slowdown), _harm_ended(here, pod, victim, finding)
     suffered, caused = interference.costs(there) if interference.has_say(there) else np.zeros((2, len(there.rows)))
-    learned = float(np.add(*interference.costs(here))[0]) if interference.has_say(here) else 0.0
-    gains = np.expm1(np.minimum(max(ended, learned) - suffered - caused, harm))
-    left = suffered if pod is victim else np.full(len(gains), harm - ended)
+    relieved = float(interference.costs(here)[1][0]) if interference.has_say(here) else 0.0  # of all its neighbours
+    gains = np.expm1(np.minimum((ended + relieved if is_victim else max(ended, relieved)) - suffered - caused, ended))
+    left = harm - ended + suffered * is_victim
 
     cpu = CEILINGS["cpu"].share
     better = ranking.fresh & (ranking.verdicts == 0) & (gains >= _LEAST_GAIN)
@@ -47,24 +43,6 @@ def targets(pipeline: Pipeline, pod: ClusterPod, victim: ClusterPod, finding: Fi
         better &= ~(ceiling.share(there) > _MOST_USE)
     order = ranking.order()
     return (Target(ranking.names[at], math.exp(left[at]), float(gains[at])) for at in order[better[order]].tolist())
-
-
-def _harm_ended(here: Inputs, pod: ClusterPod, victim: ClusterPod, finding: Finding) -> float:
-    """The logarithm of the victim's slowdown that is put down to its being beside that pod, or on that node."""
-    harm = math.log(finding.estimated_slowdown)
-    if pod is victim:
-        if not finding.suspects:
-            raise StaysError("no neighbour is suspected, so the cause may be its own")
-        return harm
-    figures, exposure = here.interference.of(pod.workload), here.interference.of(victim.workload).exposure
-    suspect = next(each for each in finding.suspects if each.uid == pod.cgroup_uid)
-    if figures.pressure:
-        return min(harm, max(exposure * figures.pressure / interference.cpus(here)[0], suspect.strength * harm / 2))
-    if figures.harm_error is not None and 3 * figures.harm_error < harm / 10:
-        raise StaysError("its workload has been seen to do no such harm")
-    if suspect.method == "share" and suspect.strength < _LEAST_SHARE:
-        raise StaysError("it is one suspect among several")
-    return suspect.strength * harm
 
 
 async def repelling_domains(cluster: Cluster, pod: ClusterPod, replacement: Replacement) -> set[tuple[str, str]]:

@@ -1,21 +1,24 @@
 """Whether an evicted pod would be replaced, and on which nodes its replacement could run. In doubt, it stays."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import lightkube
 import msgspec
 from lightkube.resources.apps_v1 import ReplicaSet, StatefulSet
 from lightkube.resources.batch_v1 import Job
-from lightkube.resources.core_v1 import Namespace, Pod
+from lightkube.resources.core_v1 import LimitRange, Namespace, Pod, ResourceQuota
+from lightkube.utils.quantity import parse_quantity
 
 from elbowroom.backend import names
 from elbowroom.backend.admission import lookups
 from elbowroom.backend.admission import wire as admission
-from elbowroom.backend.fleet.cluster import ClusterPod
+from elbowroom.backend.fleet.cluster import ClusterPod, Resources
 from elbowroom.backend.fleet.constraints import Constraints
 from elbowroom.backend.kube import wire
 from elbowroom.backend.kube.objects import constraints_of
+from elbowroom.backend.kube.requests import pod_requests
 
 _CONTROLLERS: Mapping[tuple[str, str], Any] = {
     ("apps/v1", "ReplicaSet"): ReplicaSet,
@@ -38,7 +41,7 @@ async def namespace_is_movable(client: lightkube.AsyncClient, name: str) -> bool
     return bool(metadata and (metadata.labels or {}).get(names.MOVABLE_LABEL) == "true")
 
 
-async def replacement_of(client: lightkube.AsyncClient, pod: ClusterPod) -> Replacement:
+async def replacement_of(client: lightkube.AsyncClient, pod: ClusterPod, offer: tuple[str, str]) -> Replacement:
     """The pod shows what admission adds, and its controller's template what has changed since. Both must allow a node.
 
     Raises StaysError, and API_ERRORS.
@@ -59,9 +62,37 @@ async def replacement_of(client: lightkube.AsyncClient, pod: ClusterPod) -> Repl
     if volumes is None:
         raise StaysError("it has a volume that would be made anew")
     bound, fresh = (msgspec.json.decode(text, type=wire.PodSpec) for text in (own, made))
+    if not _is_within(pod_requests(wire.Pod(spec=fresh)), pod.requests, offer):
+        raise StaysError("its replacement would request more than it does")
+    await _check_admission(client, pod.namespace, live.metadata.creationTimestamp)
     bound.node_name = None
     selectors = (*constraints_of(bound).selectors, *constraints_of(fresh).selectors, *volumes)
     return Replacement(Constraints(selectors, fresh.tolerations or ()), live.metadata.labels or {})
+
+
+def _is_within(template: Resources, running: Resources, offer: tuple[str, str]) -> bool:
+    """The webhook has turned a borrower's CPU and memory into the resources named in `offer`."""
+    cpu, memory = running.cpu_millicores + running.amount(offer[0]), running.memory_bytes + running.amount(offer[1])
+    others = all(amount <= running.amount(name) for name, amount in template.extended)
+    return template.cpu_millicores <= cpu and template.memory_bytes <= memory and others
+
+
+async def _check_admission(client: lightkube.AsyncClient, namespace: str, admitted: datetime | None) -> None:
+    """A rule that came after the pod has never been applied to it, and could refuse its replacement."""
+    kinds: tuple[Any, ...] = (ResourceQuota, LimitRange)
+    for kind in kinds:
+        async for rule in client.list(kind, namespace=namespace):
+            about, named = rule.metadata, f"the {kind.__name__} {rule.metadata.name}"
+            edits = [each.time for each in about.managedFields or () if each.time and not each.subresource]
+            if admitted is None or max([about.creationTimestamp, *edits]) > admitted:
+                raise StaysError(f"{named} has changed since it was admitted")
+            hard, used = (rule.spec.hard or {}, rule.status and rule.status.used) if kind is ResourceQuota else ({}, {})
+            if any(name not in (used or ()) or _is_over(used[name], hard[name]) for name in hard):
+                raise StaysError(f"{named} is exceeded")
+
+
+def _is_over(used: str, hard: str) -> bool:
+    return (parse_quantity(used) or 0) > (parse_quantity(hard) or 0)
 
 
 async def _controller(client: lightkube.AsyncClient, pod: ClusterPod, live: Pod) -> Any:

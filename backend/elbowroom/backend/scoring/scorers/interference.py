@@ -48,14 +48,14 @@ def describe(inputs: Inputs) -> str:
         each = sorted(others, key=lambda other: -other[1] * other[2].exposure)[:_MOST_NAMED]
         victims = [f"{name} by {_share(pod.pressure * f.exposure / cpus(inputs)[0])}" for name, _, f in each]
         sentences.append(f"it would slow {', '.join(victims)}{_more(others)} ({_basis(pod)} of its own workload)")
-    return "; ".join(sentences)
+    return "; ".join(filter(None, [*sentences, inputs.interference.hindrance()]))
 
 
 def why_skipped(inputs: Inputs) -> str:
     learned = inputs.interference
     if not learned.has_harm:
         seen = f"no workload has been seen to harm another, in {learned.evidence.size} readings"
-        return learned.hindrance() or seen
+        return "; ".join(filter(None, (seen, learned.hindrance())))
     harmful = _harmful(inputs)
     return "it scores for a pod, and none was given" + (f". An average one would be slowed: {harmful}" * bool(harmful))
 
