@@ -1,13 +1,17 @@
-"""What a report on 300 nodes and 14 days costs, from Prometheus and from a trace, and what ten times the nodes cost.
+"""What a report on 300 nodes and 14 days costs, from each source, and what ten times the nodes cost.
 
 The 300 nodes are in a real Prometheus, scraped every five minutes, with 30 pods each. To keep it small, one pod a node
 is scraped all the time and the rest for 15 minutes a day, which gives answers of the same size. The 3,000 nodes are
 that server's answers, repeated under ten sets of names by a proxy. The server's and the proxy's CPU is not counted.
+The backend's MySQL holds five-minute means of the nodes, and one row a day of each pod. The backend's CPU is counted.
 """
 
+import asyncio
+import contextlib
 import functools
 import gzip
 import http.server
+import itertools
 import json
 import os
 import subprocess
@@ -19,9 +23,17 @@ import urllib.request
 from pathlib import Path
 
 import numpy as np
+import psutil
 
+from elbowroom.backend.pod_readings import PodReading
+from elbowroom.backend.store import bulk, pods, schema, systems
+from elbowroom.backend.store.columns import text_of_seconds
+from elbowroom.backend.store.database import Database
+from tests.support.backend import Backend
+from tests.support.mysql import MysqlServer
 from tests.support.processes import ELBOWROOM, Processes, environment
 from tests.support.prometheus import GIB, Exporters, backfill, start_prometheus
+from tests.support.store import source
 
 NODES, PODS, DAYS, FACTOR = 300, 30, 14, 10
 START = 1767225600
@@ -75,14 +87,51 @@ def proxy(upstream):
     return f"http://127.0.0.1:{server.server_port}"
 
 
-def measure(title, folder, *arguments, baseline=None):
-    """The command's CPU seconds and peak MiB, and its JSON."""
-    began = time.monotonic()
+def fill(connection):
+    random, end = np.random.default_rng(18), time.time() // 300 * 300
+    starts = end - 300 * np.arange(DAYS * 288, 0, -1)
+    times, row = list(map(text_of_seconds, starts)), dict.fromkeys(schema.samples_5m.columns.keys())
+    row |= {"sealed": 1, "sample_count": 60, "duration": 300, "cpu_capacity": 2, "memory_capacity": 64 * GIB}
+    row |= {"cpu_requested": 1.5, "memory_requested": 30 * GIB, "cpu_allocatable": 1.8, "memory_allocatable": 57 * GIB}
+    for number in range(NODES):
+        system = systems.register(connection, source(f"node-{number}"), end, 60, bool).system_id
+        row |= {"system_id": system, "pool": f"pool-{number % 5}"}
+        loads = (0.3 + 0.1 * np.sin(starts / 86400 * 2 * np.pi + number) + 0.1 * random.random(len(starts))).tolist()
+        means = (
+            {"time": at, "cpu_used": 2 * load, "memory_used": 64 * GIB * load, "cpu_pressure": load / 10}
+            for at, load in zip(times, loads, strict=True)
+        )
+        bulk.insert_new_plain(connection, schema.samples_5m, [tuple((row | each).values()) for each in means])
+        for pod, at in itertools.product(range(PODS), starts[::-288][:7].tolist()):
+            names = f"team-{pod}", f"{number}-{pod}", f"team-{pod}/Deployment/{number // 10}", False, 0.05, GIB
+            reading = PodReading(str(pod), 0.02, GIB / 2)
+            pods.insert(connection, [pods.PodRow(system, round(at * 1e6), at, 86400, reading, *names)])
+
+
+def from_the_backend(spawn, baseline):
+    with MysqlServer("--skip-log-bin") as mysql:
+        with contextlib.closing(Database(url := mysql.new_database())) as database:
+            asyncio.run(database.run(fill))
+        backend = Backend(spawn, database=url).start()
+        arguments = ["report", "--backend", backend.address, "--html", os.devnull]
+        beside = psutil.Process(backend.process.pid)
+        cost, report = measure(
+            "report, 300 nodes, the backend", spawn.folder, *arguments, baseline=baseline, beside=beside
+        )
+        backend.process.terminate()
+    assert (report["fleet"]["nodes"], len(report["workloads"])) == (NODES, NODES * PODS // 10)
+    return cost
+
+
+def measure(title, folder, *arguments, baseline=None, beside=None):
+    """The command's CPU seconds, with those of the process `beside`; its peak MiB; and its JSON."""
+    began, before = time.monotonic(), sum(beside.cpu_times()[:2]) if beside else 0
     with (folder / "out.json").open("w") as out:
         # A child of this process would start with this one's peak as its own.
         command = [sys.executable, "-c", _MEASURING, folder / "usage", *ELBOWROOM, *arguments, "--json"]
         subprocess.run(command, stdout=out, env=environment(), check=True)
     seconds, mib = map(float, (folder / "usage").read_text().split())
+    seconds += sum(beside.cpu_times()[:2]) - before if beside else 0
     first = baseline or (seconds, mib)
     cells = f"{seconds:.1f} | {seconds / first[0]:.2f} | {mib:.0f} | {mib / first[1]:.2f}"
     print(f"| {title} | {cells} | {time.monotonic() - began:.0f} |", flush=True)
@@ -97,8 +146,8 @@ open(sys.argv[1], "w").write(f"{used.ru_utime + used.ru_stime} {used.ru_maxrss /
 """
 
 
-def run(folder, address):
-    url = f"{address}/1"
+def run(spawn, address):
+    folder, url = spawn.folder, f"{address}/1"
     print("| run | CPU s | ratio | peak MiB | ratio | wall s |\n|---|---|---|---|---|---|")
     page, trace = ["--html", os.devnull], folder / "trace.csv.gz"
     base, report = measure("report, 300 nodes, Prometheus", folder, "report", "--prometheus", url, *PERIOD, *page)
@@ -109,13 +158,19 @@ def run(folder, address):
     arguments = ["report", "--prometheus", f"{address}/{FACTOR}", *PERIOD, *page]
     large, report = measure("report, 3,000 nodes, Prometheus", folder, *arguments, baseline=base)
     assert report["fleet"]["nodes"] == FACTOR * NODES
-    small_enough = all(seconds < MOST_SECONDS and mib < MOST_MIB for seconds, mib in (base, traced))
-    return small_enough and all(big <= FACTOR * small for big, small in zip(large, base, strict=True))
+    # A shared machine's speed drifts, so the long run is held to the mean of a run before it and one after.
+    arguments[2] = url
+    after, _ = measure("report, 300 nodes, Prometheus, again", folder, *arguments, baseline=base)
+    ratios = 2 * np.array(large) / np.add(base, after)
+    stored = from_the_backend(spawn, base)
+    print(f"\n{FACTOR} times the nodes: {ratios[0]:.1f} times the CPU, and {ratios[1]:.1f} times the memory")
+    small_enough = all(seconds < MOST_SECONDS and mib < MOST_MIB for seconds, mib in (base, traced, stored))
+    return small_enough and ratios.max() <= FACTOR
 
 
 def main():
     with tempfile.TemporaryDirectory() as name, Processes(name) as spawn:
-        met = run(Path(name), proxy(f"http://{start_prometheus(spawn, backfill(Path(name), nodes()))}"))
+        met = run(spawn, proxy(f"http://{start_prometheus(spawn, backfill(Path(name), nodes()))}"))
     sys.exit(0 if met else "a target is missed")
 
 

@@ -19,6 +19,10 @@ DEFAULT_DAYS = 14
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([ -~]*)", re.ASCII)
 
 
+class _Header(click.types.StringParamType):
+    envvar_list_splitter = "\n"  # and not any space
+
+
 @dataclass(frozen=True, slots=True)
 class Prometheus:
     url: str | None
@@ -81,7 +85,9 @@ prometheus_options = bundle(
     bearer_file=option("--prometheus-token-file", "bearer_file", type=FILE, help="A file that holds a bearer token."),
     user=option("--prometheus-user", "user", metavar="NAME", help="For basic authentication."),
     password_file=option("--prometheus-password-file", "password_file", type=FILE, help="That user's password."),
-    headers=option("--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="Send Prometheus this too."),
+    headers=option(
+        "--header", "headers", type=_Header(), multiple=True, metavar="'NAME: VALUE'", help="Send Prometheus this too."
+    ),
     authority_file=option(
         "--prometheus-ca-file", "authority_file", type=FILE, help="The authority of its certificate."
     ),

@@ -1,6 +1,9 @@
 """`elbowroom report`: what is requested, used and lendable, and how two periods or pools differ."""
 
+import gc
 import math
+import shutil
+import sys
 from pathlib import Path
 
 import click
@@ -20,6 +23,7 @@ from elbowroom.cli.trace_files import trace_options
 from elbowroom.v1.endpoint import Endpoint
 
 _LISTED = 5  # namespaces and workloads
+_WIDE_ENOUGH = 120
 _PRICE = Number(0, 1e12)
 
 
@@ -104,6 +108,8 @@ def command(
     if since is not None and until is not None and since >= until:
         raise click.UsageError("--since must come before --until")
     file = html_path and click.get_current_context().with_resource(writing(html_path))  # a bad path fails at once
+    gc.disable()  # millions of rows follow, with no cycles among them, and each pass would grow with the fleet
+    click.get_current_context().call_on_close(gc.enable)
     builder = Builder(load_settings(config, pool_label), risk, prices, scopes)
     if traces:
         report = report_sources.from_traces(builder, traces, reading, since, until)
@@ -129,8 +135,12 @@ def _show(report: Report, by_node: bool) -> None:
         listed = (("Namespace", report.namespaces), ("Workload", report.workloads))
         shown += [tables.owners(report, heading, owners[:_LISTED]) for heading, owners in listed]
     output.show(tables.subject(report))
+    is_narrow = sys.stdout.isatty() and shutil.get_terminal_size().columns < _WIDE_ENOUGH
     for (first, *rest), rows in shown:
-        output.show("", output.table([first, *(f">{heading}" for heading in rest)], rows))
+        table = output.table([first, *(f">{heading}" for heading in rest)], rows)
+        for index, heading in enumerate(rest if is_narrow else (), 1):  # it folds names, and never a figure or a word
+            table.columns[index].width = max(map(len, [*heading.split(), *(row[index] for row in rows)]))
+        output.show("", table)
     figures = report.basis.figures
     explained = [
         f"{key.capitalize()}: {figures[key]}" for key in ("lendable", "gained", "wrong", "money") if key in figures

@@ -14,7 +14,7 @@ from elbowroom.backend.report.builder import Builder
 from elbowroom.backend.report.model import Report
 from elbowroom.backend.settings import Settings
 from elbowroom.backend.traces.text import ReadOptions
-from elbowroom.backend.traces.usage import node_usage, pod_span, pod_usage
+from elbowroom.backend.traces.usage import node_usage, pod_outcomes, pod_span, pod_usage
 from elbowroom.backend.usage import NodeUsage, PodUsage
 from elbowroom.cli import output
 from elbowroom.cli.client import connect
@@ -44,7 +44,8 @@ def from_traces(
     with output.progress() as bar:
         for node in bar.track(nodes, description="Judging"):
             if usage := node_usage(node, *period):
-                builder.add(usage)
+                sides = [(max(scope.start, period[0]), min(scope.end, period[1])) for scope in builder.scopes]
+                builder.add(usage, [pod_outcomes(node, *side) for side in sides])
             for pod in pod_usage(node, *period):
                 builder.waste.add(pod)
             builder.waste.covered += filter(None, [pod_span(node)])

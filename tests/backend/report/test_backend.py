@@ -44,8 +44,8 @@ def test_a_replayed_trace_gives_the_report_that_the_file_does_and_exports_whole(
     (tmp_path / "own.yaml").write_text(settings := "oversubscription: {overrides: [{selector: pool, risk: 0.1}]}")
     with Hosted(tmp_path, database_url, settings) as backend:
         ask(backend, "replay", trace)
-        sealed = "SELECT pool, cpu_requested FROM samples_5m WHERE sealed"
-        assert tuple(wait_for(lambda: sql(database_url, sealed), "old samples to be rolled up")[0]) == ("o'hare", 9)
+        means = "SELECT pool, cpu_requested FROM samples_5m"
+        assert tuple(wait_for(lambda: sql(database_url, means), "the roll-ups")[0]) == ("o'hare", 9)
         stored, direct = ask(backend, "report"), invoke_json("report", trace, "--config", tmp_path / "own.yaml")
         assert (stored["basis"]["policies"][0]["risk"], stored["basis"]["origins"]) == (0.1, ["imported"])
         assert stored["pools"][0]["pool"] == "o'hare"

@@ -92,6 +92,8 @@ def test_a_short_period_says_so_and_judges_nothing(report):
     assert (found["basis"]["too_short"], found["basis"]["measured_seconds"]) == (True, 1.25 * DAY)
     assert found["fleet"]["wrong"] == {"cpu_percent": None, "memory_percent": None, "steps": 0}
     assert "too short to judge" in found["notes"][0]
+    late = [machine(name, cpu_used=lambda day: 2 if day > 2 else None, memory_used=None) for name in "abc"]
+    assert "too short to judge: use is known for 24 hours" in report(*late)["notes"][0]
 
 
 def test_what_is_not_known_is_null_and_named(report):
@@ -132,6 +134,8 @@ def test_two_periods_and_two_pools_are_compared_with_the_load_beside_them(report
 
     changed = {"cpu_pressure": later(0.1, 0.04), "cpu_used": later(2, 5), "cpu_borrowed": later(0, 3)}
     nodes = [list(machine("a", 0, 4, pool="new", **changed)), list(machine("b", 0, 4, pool="old", cpu_pressure=0.1))]
+    stalled = (("web", 0.2, 0, "false"), ("limited", 0.5, 0.5, ""), ("job", 0.9, 0, "true"))
+    nodes += [list(pod("a", f"x/{n}", 4, cpu_pressure=p, cpu_throttled=t, borrower=b)) for n, p, t, b in stalled]
     periods = ["--compare-periods", "2026-01-01..2026-01-03", "2026-01-03..2026-01-05"]
     compared = report(*nodes, options=periods)["comparison"]
     difference = compared["difference"]
@@ -142,6 +146,7 @@ def test_two_periods_and_two_pools_are_compared_with_the_load_beside_them(report
     old, new = report(*nodes, options=["--compare-pools", "old", "new"])["comparison"]["sides"]
     assert (old["figures"]["cpu_stall_percent"], new["figures"]["cpu_stall_percent"]) == approx((10, 7))
     assert old["figures"]["cpu_hours_lent"] is None
+    assert (new["figures"]["protected_cpu_stall_percent"], new["figures"]["pods_per_node"]) == approx((10, 3))
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ _LONGEST_WAIT = 60.0
 # How Prometheus, Thanos, Mimir and VictoriaMetrics say that a smaller query may succeed.
 _OVER_A_LIMIT = re.compile(r"too many|too large|exceed|limit|more than|not enough memory|timed? ?out|deadline", re.I)
 _WHOLE_ANSWERS = {"partial_response": "false", "deny_partial_response": "1"}  # for Thanos and VictoriaMetrics
+_NUMBERS, _NOT_FINITE = msgspec.json.Decoder(list[float | None]), re.compile(rb"NaN|[+-]?Inf")
 _CREDENTIALS = "--prometheus-token-file, --prometheus-user or --header"
 
 
@@ -100,9 +101,12 @@ class Client:
         """A range query, with both ends. Raises TooLargeError."""
         results = self._retrying(self._ask, "query_range", {"query": query, "start": start, "end": end, "step": step})
         for result in results:
-            try:  # several times quicker than a JSON parser, which would make two objects and a list of each point
-                points = np.fromstring(bytes(result.values).translate(None, b'[]"'), sep=",").reshape(-1, 2)
-            except ValueError as error:
+            # As one flat list of numbers, which is several times quicker than a list and a string for each point.
+            flat = bytes(result.values).translate(None, b'[]"')
+            flat = _NOT_FINITE.sub(b"null", flat) if b"N" in flat or b"I" in flat else flat
+            try:
+                points = np.array(_NUMBERS.decode(b"[%b]" % flat), float).reshape(-1, 2)
+            except (ValueError, msgspec.DecodeError) as error:
                 raise ElbowroomError(f"{self.name} answered with points that are no numbers; check the URL") from error
             yield Series(result.metric, points[:, 0], points[:, 1])
 

@@ -119,10 +119,10 @@ def _notes(first: Side, second: Side) -> Iterator[str]:
         if hours := side.figures["hours"]:
             if side.too_short:
                 yield f"Too short to judge: {side.name} has {span(hours * HOUR)} of data, less than one daily cycle."
-            if side.figures["incidents"] is None:
-                yield f"Incidents and slowdown are unknown for {side.name}: they need a backend that read pods' stalls."
         else:
             yield f"Nothing was measured for {side.name}."
+    if blind := [side.name for side in (first, second) if side.figures["hours"] and side.figures["incidents"] is None]:
+        yield f"Incidents and slowdown are unknown for {' and '.join(blind)}: they need a backend that read the pods."
 
     def differ(key: str) -> bool:
         a, b = first.figures[key], second.figures[key]

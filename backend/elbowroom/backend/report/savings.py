@@ -55,7 +55,8 @@ class Savings:
         self.start, self.end, self.seconds = float(period[0, 0]), float(period[-1, 1]), spans.length(period)
         self.warm_up = max(node.policy.warm_up for node in nodes)
         # It takes a day to judge, after the policy has learned.
-        self.use_seconds = min(self.seconds, sum(node.measured_seconds for node in nodes))
+        rows_seconds = sum(spans.length(node.spans) for node in nodes if node.measured_seconds) or 1.0
+        self.use_seconds = self.seconds * min(1.0, sum(node.measured_seconds for node in nodes) / rows_seconds)
         self.too_short = self.use_seconds < self.warm_up + DAY - HOUR
         self._prices, self._shares = prices, []
         for node in nodes:
@@ -91,6 +92,7 @@ class Savings:
     def notes(self) -> Iterator[str]:
         """Names the nodes that a sum leaves out."""
         for amount, said, sums in (
+            ("capacity", "Capacity is", "capacity, lendable and gained"),
             ("used", "Use is", "used, lendable and gained"),
             ("requested", "Requests are", "requested and gained"),
         ):
@@ -102,6 +104,9 @@ class Savings:
                     yield f"{said} not known for {what}, and so there is no figure for {sums}."
                 elif names:
                     yield f"{said} not known for {what} on {some(names, 'node')}, which {sums} leave out."
+        names = [share.node.name for share in self._shares if np.isnan(share.amounts[1]).any()]
+        if 0 < len(names) < len(self._shares):
+            yield f"Allocatable is not known on {some(names, 'node')}, where all capacity counts as open to requests."
         if names := [
             node.name
             for node, presence, *_ in self._shares

@@ -107,6 +107,7 @@ def comparison(compared: Comparison) -> list[Table]:
 
     def row(key: str, label: str) -> list[str]:
         cells = [number(side.figures[key]) for side in (first, second)] + [number(compared.difference[key], sign="+")]
+        cells[-1] = "0" if cells[-1] == "+0" else cells[-1]
         is_count = key in ("incidents", "placements")
         return [label, *(cell.partition(".")[0] if is_count else cell for cell in cells)]
 

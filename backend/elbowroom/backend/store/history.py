@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from sqlalchemy import Connection, Table, and_, bindparam, exists, literal_column, or_, select
+from sqlalchemy import Connection, Table, Text, and_, bindparam, exists, func, literal_column, or_, select
 
 from elbowroom.backend.readings import SIGNALS, Allocation, Reading, Sample
 from elbowroom.backend.sources import Source
@@ -100,7 +100,8 @@ def usage(connection: Connection, system_id: int, source: Source, start: float, 
     ).all()
     if not rows:
         return None
-    times, durations, *columns = np.array([row[1:] for row in rows], float).T
+    numbers = msgspec.json.decode(f"[{','.join([row.numbers for row in rows])}]")
+    times, (durations, *columns) = np.array([row.bucket for row in rows]), np.array(numbers, float).T
     ends = np.minimum(times + ROLLUP_SECONDS, end)
     durations = np.minimum(np.where(durations > _NEARLY_WHOLE, ROLLUP_SECONDS, durations), ends - times)
     pool, origins = next((row.pool for row in reversed(rows) if row.pool), None), frozenset({source.origin})
@@ -116,10 +117,11 @@ def start_of(node: NodeUsage) -> float:
 
 @functools.cache
 def _usage_query() -> Query:
+    """A row's numbers come as one JSON text, because the driver takes far longer over a cell than a parser does."""
     query = _query(samples_5m, ROLLUP_SECONDS)
-    return query.with_only_columns(
-        *(query.selected_columns[name] for name in ("pool", "bucket", "duration", *NODE_COLUMNS))
-    )
+    column = query.selected_columns
+    numbers = func.json_array(*(column[name] for name in ("duration", *NODE_COLUMNS)), type_=Text)
+    return query.with_only_columns(column.pool, column.bucket, numbers.label("numbers"))
 
 
 def _means(connection: Connection, system_id: int, start: float, end: float, limit: int) -> list[Sample]:

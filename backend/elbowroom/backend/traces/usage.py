@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from elbowroom.backend.readings import ALLOCATED, SIGNALS
+from elbowroom.backend.traces.pods import PodTrace
 from elbowroom.backend.traces.reader import NodeTrace
-from elbowroom.backend.usage import NODE_COLUMNS, POD_AMOUNTS, Floats, NodeUsage, PodUsage
+from elbowroom.backend.usage import NODE_COLUMNS, POD_AMOUNTS, Floats, NodeUsage, Outcomes, PodUsage
 
 
 def node_usage(node: NodeTrace, start: float, end: float) -> NodeUsage | None:
@@ -42,11 +43,9 @@ def _summed(node: NodeTrace) -> tuple[Floats, Floats, dict[str, Floats]]:
 
 
 def pod_usage(node: NodeTrace, start: float, end: float) -> Iterator[PodUsage]:
-    """A row counts with the part of its duration that lies within the period."""
     if (pods := node.pods) is None:
         return
-    ends = pods.time_us / 1e6
-    seconds = np.maximum(0.0, np.minimum(ends, end) - np.maximum(ends - pods.columns["duration"], start))
+    seconds = _seconds(pods, start, end)
 
     def total(weights: Floats) -> Floats:
         return np.bincount(pods.pod, weights, len(pods.descriptions)).astype(float)
@@ -64,3 +63,26 @@ def pod_span(node: NodeTrace) -> tuple[float, float] | None:
     if (pods := node.pods) is None:
         return None
     return float(np.min(pods.time_us / 1e6 - pods.columns["duration"])), float(pods.time_us[-1] / 1e6)
+
+
+def pod_outcomes(node: NodeTrace, start: float, end: float) -> Outcomes:
+    """What the store's `pod_stalls` gives."""
+    if (pods := node.pods) is None or not (seconds := _seconds(pods, start, end)).any():
+        return {}
+    looks = np.unique(pods.time_us, return_index=True)[1]
+    sums = {"pod_seconds": seconds.sum(), "pod_node_seconds": np.maximum.reduceat(seconds, looks).sum()}
+    names = ("cpu_pressure", "memory_pressure", "cpu_throttled")
+    cpu, memory, throttled = (pods.columns.get(name, seconds * np.nan) for name in names)
+    throttled, protected = np.nan_to_num(throttled), np.array([not pod.borrower for pod in pods.descriptions])[pods.pod]
+    for resource, stall in (("cpu", (cpu - throttled) * (cpu > 2 * throttled)), ("memory", memory)):
+        if (rows := protected & np.isfinite(stall)).any():
+            sums[f"protected_{resource}_stall"] = seconds[rows] @ stall[rows]
+            sums[f"protected_{resource}_stall_of"] = seconds[rows].sum()
+    return {name: float(value) for name, value in sums.items()}
+
+
+def _seconds(pods: PodTrace, start: float, end: float) -> Floats:
+    """The part of each row's duration that lies within the period."""
+    ends = pods.time_us / 1e6
+    inside: Floats = np.minimum(ends, end) - np.maximum(ends - pods.columns["duration"], start)
+    return inside.clip(min=0)

@@ -42,7 +42,8 @@ class PeakForecast(Forecast):
         times, uses, offers = self.times, self.uses, self.offers
         if not times:
             self.first_time = time
-        self.caution, self.risk = self._caution(terms), terms.risk
+        if terms.risk != self.risk:
+            self.caution, self.risk = self._caution(terms), terms.risk
         self.slow, self.fast, fading = self._peaks(time, use)
         self.steps += 1
         times.append(time)
@@ -52,12 +53,14 @@ class PeakForecast(Forecast):
             del times[0], uses[0], offers[0]
         if offers:
             peak = max(uses[1:])
-            rise = max(0.0, peak - uses[0])
-            self.variance += max(1 - fading, 1 / self.steps) * (rise * rise - self.variance)
+            # Here and below, a call of max() would be a large part of what a report on a long history costs.
+            rise, weight, least = peak - uses[0] if peak > uses[0] else 0.0, 1 - fading, 1 / self.steps
+            self.variance += (weight if weight > least else least) * (rise * rise - self.variance)
             # After a gap in the data, nobody knows how the old offer fared.
             if time - self.first_time >= _LEARN_AFTER and hour_ago - HOUR < times[0] <= hour_ago:
                 miss = offers[0] > 0 and offers[0] + peak > terms.watermark
-                self.caution = max(0.0, self.caution + _LEARNING_RATE * (miss - terms.risk))
+                caution = self.caution + _LEARNING_RATE * (miss - terms.risk)
+                self.caution = caution if caution > 0 else 0.0
         offers.append(self._offer(terms, self.slow, self.fast))
         return offers[-1]
 
@@ -72,7 +75,7 @@ class PeakForecast(Forecast):
         return {"slow_peak": self.slow, "fast_peak": self.fast, "hourly_rise": rise, "caution": self._caution(terms)}
 
     def _peaks(self, time: float, use: float) -> tuple[float, float, float]:
-        elapsed = max(0.0, time - self.times[-1]) if self.times else 0.0
+        elapsed = time - self.times[-1] if self.times and time > self.times[-1] else 0.0
         fading = 0.5 ** (elapsed / _SLOW_HALF_LIFE)
         slow = use + fading * (self.slow - use) if self.slow > use else use
         fast = use + 0.5 ** (elapsed / _FAST_HALF_LIFE) * (self.fast - use) if self.fast > use else use
@@ -83,7 +86,8 @@ class PeakForecast(Forecast):
 
     def _offer(self, terms: Terms, slow: float, fast: float) -> float:
         margin = self._caution(terms) * (math.sqrt(self.variance) + _LEAST_RISE)
-        return max(0.0, terms.watermark - 0.75 * slow - 0.25 * fast - margin)
+        offer = terms.watermark - 0.75 * slow - 0.25 * fast - margin
+        return offer if offer > 0 else 0.0
 
 
 class Peak(Policy, frozen=True):
