@@ -6,7 +6,6 @@ neighbours at once. It does not show that real workloads behave so.
 
 import math
 import random
-import statistics
 
 import numpy as np
 
@@ -66,6 +65,5 @@ def measure():
         hours = f"hours {period * PERIOD * STEP // 3600} to {(period + 1) * PERIOD * STEP // 3600}"
         print(f"| {hours} | {before:.3f} | {after:.3f} | {(before - after) / (before - 1):.0%} |")
     last_day = slice(-DAY // STEP // PERIOD, None)
-    return ["learning does not lower the simulated slowdown"] * (
-        statistics.mean(learned[last_day]) >= statistics.mean(without[last_day])
-    )
+    helped = learned[last_day].mean() < without[last_day].mean()
+    return [] if helped else ["learning does not lower the simulated slowdown"]

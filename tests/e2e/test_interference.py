@@ -65,6 +65,7 @@ def test_replayed_history_teaches_is_remembered_and_can_be_passed_on(start_backe
     assert "No incident" in quiet
     assert re.search(r"c \(replayed\) +shop/checkout-c", quiet)
     assert backend.metric('elbowroom_incidents_total{symptom="ipc",origin="replayed"}') == 2
+    assert backend.json("recommend", "b")[0]["inputs"]["cpu_protected_share"] == approx(2 / 16, abs=0.01)
     assert "does not see this pod in a cluster" in backend.cli("rebalance").stdout
 
     (pod := tmp_path / "pod.yaml").write_text(yaml.safe_dump(deployment("checkout")))

@@ -88,5 +88,8 @@ def test_what_the_released_backend_stored_is_whole_after_the_migration(spawn, re
         version, *before = (sql(url, f"SELECT * FROM {table}") for table in tables)
         assert (version, len(before[-1])) == ([("0001",)], 100)
         new = Backend(spawn, database=url).start()
-        assert [sql(url, f"SELECT * FROM {table}") for table in tables] == [[(migrate.HEAD,)], *before]
+        version, *after = (sql(url, f"SELECT * FROM {table}") for table in tables)
+        assert version == [(migrate.HEAD,)]
+        for old_rows, new_rows in zip(before, after, strict=True):  # new columns come last
+            assert [tuple(row)[: len(old_rows[0])] for row in new_rows] == list(map(tuple, old_rows))
         assert [node["node"] for node in new.json("nodes")] == ["a"]

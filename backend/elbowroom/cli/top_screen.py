@@ -82,7 +82,7 @@ def summary(rows: Sequence[Row]) -> Text:
     cpus = sum(row.offer_cpu_millicores or 0 for row in nodes) / 1000
     memory = output.size(sum(row.offer_memory_bytes or 0 for row in nodes))
     text = Text()
-    for origin in ("simulated", "replayed"):
+    for origin in ("simulated", "replayed", "imported"):
         if count := sum(row.origin == origin for row in rows):
             text.append(f"{count} {origin}. ", "bold magenta")
     return text.append(f"{fresh} of {len(nodes)} nodes reporting, with {cpus:.1f} CPUs and {memory} on offer", "bold")

@@ -198,7 +198,7 @@ type Incident struct {
 	Suspects []*IncidentSuspect `protobuf:"bytes,8,rep,name=suspects,proto3" json:"suspects,omitempty"`
 	Evidence string             `protobuf:"bytes,9,opt,name=evidence,proto3" json:"evidence,omitempty"`
 	Uid      string             `protobuf:"bytes,10,opt,name=uid,proto3" json:"uid,omitempty"`
-	// "live", "replayed" or "simulated".
+	// "live", "replayed", "simulated" or "imported".
 	Origin        string `protobuf:"bytes,11,opt,name=origin,proto3" json:"origin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

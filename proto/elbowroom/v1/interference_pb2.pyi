@@ -123,7 +123,7 @@ class Incident(_message.Message):
     evidence: _builtins.str
     uid: _builtins.str
     origin: _builtins.str
-    """"live", "replayed" or "simulated"."""
+    """"live", "replayed", "simulated" or "imported"."""
     @_builtins.property
     def start(self) -> _timestamp_pb2.Timestamp:
         """The beginning of the first harmed reading, and the end of the last one so far."""

@@ -152,4 +152,5 @@ def test_the_plugin_is_told_every_label_and_annotation_that_is_read():
     static = {"kubernetes.io/config.hash", "kubernetes.io/config.mirror"}  # such pods never reach a scheduler
     once_bound = {names.ADMISSION_ANNOTATION, names.UNBOUNDED_ANNOTATION}
     once_bound |= {names.KARPENTER_ANNOTATION, names.AUTOSCALER_ANNOTATION}
+    once_bound |= {names.MOVABLE_LABEL, "controller-revision-hash"}
     assert read - static - once_bound == set(POD_KEYS.keys)

@@ -1,5 +1,7 @@
 """The borrowers' part of what a node uses."""
 
+from collections.abc import Collection
+
 import msgspec
 
 from elbowroom.backend.fleet.fleet import Fleet
@@ -9,10 +11,10 @@ from elbowroom.backend.readings import Reading, Sample
 
 def with_borrowed(fleet: Fleet, system: System, sample: Sample) -> Sample:
     """The sample with `cpu_borrowed` and `memory_borrowed` filled in, or left absent where they cannot be known."""
-    if not system.is_live:
-        return sample  # a trace says for itself
-    cpu, memory = _borrowed(fleet, system, sample)
     machine = sample.machine
+    if not system.is_live and (machine.cpu_borrowed, machine.memory_borrowed) != (None, None):
+        return sample  # the trace says for itself
+    cpu, memory = _borrowed(fleet, system, sample) if system.is_live else _traced(fleet, system, sample)
     if cpu == machine.cpu_borrowed and memory == machine.memory_borrowed:
         return sample
     replace = msgspec.structs.replace
@@ -26,6 +28,18 @@ def _borrowed(fleet: Fleet, system: System, sample: Sample) -> tuple[float | Non
     borrowers = cluster.borrowers_on(system.name)
     if not borrowers:
         return (0.0, 0.0) if cluster.synced else (None, None)
+    return _used_by(borrowers, system, sample)
+
+
+def _traced(fleet: Fleet, system: System, sample: Sample) -> tuple[float | None, float | None]:
+    """By the pods that the trace calls borrowers."""
+    borrowers: Collection[str] = fleet.borrowers_of(system) if system.traced_pods else ()
+    if sample.pods is not None:
+        borrowers = [pod.uid for pod in sample.pods.descriptions if pod.borrower]
+    return _used_by(borrowers, system, sample) if borrowers else (None, None)
+
+
+def _used_by(borrowers: Collection[str], system: System, sample: Sample) -> tuple[float | None, float | None]:
     if sample.pods is not None:
         pods, known = sample.pods.table, sample.pods.unknown_reason is None
     else:

@@ -42,7 +42,7 @@ def why_pod_use_is_unknown(system: System, cluster: Cluster) -> str | None:
 
 def protected_stall(system: System, cluster: Cluster) -> Stall:
     """Borrowers are meant to wait, and a pod's wait for its own limit is nobody else's doing."""
-    pods = cluster.pods_on(system.name)
+    pods = system.traced_pods or cluster.pods_on(system.name)
     cpu, memory, cpu_victim, memory_victim = 0.0, 0.0, "", ""
     waits, hungers = system.pods.stall_beyond_limit().tolist(), system.pods.memory_stall_beyond_limit().tolist()
     for uid, waited, starved in zip(system.pods, waits, hungers, strict=True):
