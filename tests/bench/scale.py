@@ -223,6 +223,7 @@ def main_window(site, agents, core, maintenance, processes, seconds):
             inside = [ms for at, ms in calls if any(start <= at <= end for start, end in spans)]
             run[f"{name}median{during}"] = statistics.median(inside)
             run[f"{name}p99{during}"] = statistics.quantiles(inside, n=100, method="inclusive")[98]
+    reader = ("--ca-file", site.authority.path, "--token-file", site.spawn.folder / "read")
     expired, tenth = seeded - site.rows("< UTC_TIMESTAMP()"), len(waiting) // 10
     return run | {
         "seconds": now - began,
@@ -234,7 +235,7 @@ def main_window(site, agents, core, maintenance, processes, seconds):
         "late": statistics.median(waiting[-tenth:]),
         "most": max(waiting),
         "expiry": expired / (retention[1] - retention[0]) / cores["rate"],
-        "harmful": sum(bool(each["harm"]) for each in core.json("pods", "--workloads")),
+        "harmful": sum(bool(each["harm"]) for each in core.json("pods", "--workloads", *reader)),
         "incidents": sql(site.url, "SELECT COUNT(DISTINCT node) FROM incidents")[0][0],
         "list seconds": marks["list ended"] - marks["list began"],
     }
