@@ -291,6 +291,8 @@ def test_a_restarted_kubelet_starts_cleanly_beside_the_enforcers_limits(node):
     node.until(lambda: borrowing.is_converted(node), "the webhook to find an offer")
     borrowing.start_job(node, "steady", "import signal; signal.pause()", 64)
     node.until(lambda: borrowing.pod_of(node, "steady").get("status", {}).get("phase") == "Running", "it to run")
+    # The backend has just been replaced, and the enforcer may not have found the new one yet.
+    node.until(lambda: borrowing.limit_of(node, "steady") == 64 * MIB, "the enforcer's limit")
     starts = "--field-selector=involvedObject.kind=Node,reason=NodeAllocatableEnforced", "--namespace=default"
     before = len(node.get("events", *starts)["items"])
     node.restart_kubelet()
