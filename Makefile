@@ -21,7 +21,7 @@ else
 	$(PYTEST) -m 'not alone and not slow' --numprocesses 2 --dist loadfile
 endif
 
-test-slow: tools  ## outages, failovers and installs
+test-slow: tools  ## outages, failovers, installs and the longer end-to-end tests
 	$(PYTEST) -m slow --numprocesses 2 --dist loadfile $(ARGS)
 
 test-node: tools  ## the image and the chart on a real kubelet, in a sandbox, and the agent in emulated machines; needs root

@@ -87,7 +87,7 @@ def test_a_change_takes_effect_without_a_restart_and_a_bad_one_leaves_the_last_g
 def test_check_says_what_a_file_turns_on_or_names_its_mistake(tmp_path):
     path = tmp_path / "settings.yaml"
     path.write_text("controller: {evict: on}")
-    assert "is valid (publish: off, evict: on, steer: off)" in run_cli("check", path).stdout
+    assert "is valid (publish: off, evict: on, steer: off, rebalance: off)" in run_cli("check", path).stdout
     path.write_text("oversubscription: {rsk: 0.01}")
     result = run_cli("check", path, check=False)
     assert result.returncode == 1

@@ -13,6 +13,7 @@ import yaml
 from elbowroom.backend.settings import parse_settings
 from tests.deploy.chart import CHART, documented_values, helm, parse, pod_specs, render, rights, template
 from tests.support.manifests import merged
+from tests.support.moves import FOR_MOVES
 from tests.support.tools import ROOT, released
 
 EVERYTHING = {
@@ -82,13 +83,14 @@ def test_a_mistake_in_the_values_is_refused_by_name(values, complaint):
         ({"publish": "dry-run", "evict": "dry-run", "steer": False}, set()),
         ({"publish": "on"}, {"get nodes", "patch nodes/status", "create events"}),
         ({"steer": True}, {"get nodes", "patch nodes", "create events"}),
-        ({"evict": "on"}, {"get nodes", "patch nodes", "get pods", "create pods/eviction", "create events"}),
+        ({"evict": "on"}, {"get nodes", "patch nodes", "create pods/eviction", "create events"}),
+        ({"rebalance": "on"}, {"get nodes", "create pods/eviction", "create events"}),
     ],
 )
 def test_the_backend_has_a_right_only_while_its_action_is_on(switches, more):
     assert (
         rights(render({"controller": switches})["ClusterRole/elbowroom-backend"])
-        == WATCHING | {"create tokenreviews"} | more
+        == WATCHING | FOR_MOVES | {"get pods", "create tokenreviews"} | more
     )
 
 

@@ -15,6 +15,8 @@ from tests.support.mysql import sql
 from tests.support.ports import as_bearer
 from tests.support.processes import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def refusal(call):
     with pytest.raises(grpc.RpcError) as error:

@@ -12,6 +12,8 @@ from tests.support.certificates import Authority, replace
 from tests.support.processes import ELBOWROOM, cli_json, environment, wait_for
 from tests.support.tools import CACHE, ROOT
 
+pytestmark = pytest.mark.slow
+
 OLDEST = dict(re.findall(r"^([\w-]+)==(.*)$", (ROOT / "proto/oldest.txt").read_text(), re.MULTILINE))
 del OLDEST["grpcio-tools"]
 

@@ -18,6 +18,8 @@ from elbowroom.v1 import fleet_pb2, oversubscription_pb2, scoring_pb2, telemetry
 from tests.support.backend import Backend, delivery, source
 from tests.support.processes import Processes
 
+pytestmark = pytest.mark.slow
+
 METHODS = [
     method
     for module in (fleet_pb2, oversubscription_pb2, scoring_pb2, telemetry_pb2)

@@ -1,10 +1,14 @@
 """The backend as a process, with a real API server, scheduler and disruption controller."""
 
+import pytest
+
 from elbowroom.backend import names
 from tests.support.backend import Reporter, Roles
 from tests.support.lending import CPU, GIB, MEMORY, OPTED_IN, advertised, evicted, taints
 from tests.support.mysql import sql
 from tests.support.processes import wait_for
+
+pytestmark = pytest.mark.slow
 
 QUICK = {"step": 1, "warm_up": 0, "pressure_after": 1}
 PACE = {"period": 0.2, "rise_after": 0, "cooldown": 0.5, "steer_after": 0.5}

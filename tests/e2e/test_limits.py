@@ -10,6 +10,8 @@ from elbowroom.v1 import limits, telemetry_pb2, telemetry_pb2_grpc
 from tests.support.backend import Backend, delivery, source
 from tests.support.processes import ELBOWROOM, Processes, wait_for
 
+pytestmark = pytest.mark.slow
+
 # Reaching the two largest limits would take minutes, so this backend is started with smaller ones.
 STREAMS, SYSTEMS = 300, 20
 LAUNCH = (

@@ -12,6 +12,8 @@ from tests.support.mysql import sql
 from tests.support.processes import wait_for
 from tests.support.tools import ROOT
 
+pytestmark = pytest.mark.slow
+
 RELEASE = "1886412"
 POD = "11111111-2222-4333-8444-555555555555"
 

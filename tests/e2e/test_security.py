@@ -15,6 +15,8 @@ from tests.support.ports import as_bearer
 from tests.support.processes import ELBOWROOM, environment, run_cli, wait_for
 from tests.support.tools import missing, tool
 
+pytestmark = pytest.mark.slow
+
 STORED = "elbowroom_samples_stored_total"
 
 

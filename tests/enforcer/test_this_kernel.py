@@ -12,6 +12,8 @@ from tests.support.hosts import Host
 from tests.support.lending import MEMORY
 from tests.support.processes import ELBOWROOM, environment
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def backend(kube, start_backend):
