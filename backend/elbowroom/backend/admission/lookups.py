@@ -7,7 +7,6 @@ import msgspec
 from lightkube.models.core_v1 import LimitRangeItem
 from lightkube.resources.core_v1 import LimitRange, Namespace, PersistentVolume, PersistentVolumeClaim
 
-from elbowroom.backend import names
 from elbowroom.backend.admission.amounts import NATIVE, amount_of, limit_of
 from elbowroom.backend.admission.conversion import NotConvertibleError
 from elbowroom.backend.admission.wire import Spec
@@ -21,9 +20,9 @@ _ZONE_LABELS = {
 }
 
 
-async def namespace_borrows(client: lightkube.AsyncClient, name: str) -> bool:
+async def namespace_opts_in(client: lightkube.AsyncClient, name: str, label: str) -> bool:
     metadata = (await client.get(Namespace, name)).metadata
-    return bool(metadata and (metadata.labels or {}).get(names.BORROW_LABEL) == "true")
+    return bool(metadata and (metadata.labels or {}).get(label) == "true")
 
 
 async def check_limit_ranges(client: lightkube.AsyncClient, namespace: str, spec: Spec) -> None:

@@ -135,7 +135,7 @@ class Webhook:
     async def _asks_to_borrow(self, label: str | None, namespace: str) -> bool:
         if label is not None or self._client is None:
             return label == "true"
-        return await lookups.namespace_borrows(self._client, namespace)
+        return await lookups.namespace_opts_in(self._client, namespace, names.BORROW_LABEL)
 
     async def _reserve(self, borrower: ClusterPod, doubt: str | None, dry_run: bool) -> None:
         async with self._turn:

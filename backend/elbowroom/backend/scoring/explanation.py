@@ -44,7 +44,7 @@ def explanation(ranking: Ranking, refusal: str, placements: Placements, notes: l
     score = ranking.nodes(np.zeros(1, np.intp))[0]
     pending = [(placements.bound, False)] + [(placements.guessed, True)] * ranking.inputs.question.guesses
     placed = tuple(
-        JustPlaced(f"{pod.namespace}/{pod.name}", pod.workload, demand, guessed)
+        JustPlaced(pod.full_name, pod.workload, demand, guessed)
         for load, guessed in pending
         for pod, demand in load.on(score.node)
     )

@@ -34,7 +34,7 @@ class PlacementLog:
         fleet, asked = self._fleet, self._fleet.candidates.pop(pod.uid, None)
         if pod.node is None or pod.config_hash or not (asked or self._leadership.leading):
             return
-        name, workload = f"{pod.namespace}/{pod.name}", pod.workload and pod.workload[:MAX_WORKLOAD_LENGTH]
+        name, workload = pod.full_name, pod.workload and pod.workload[:MAX_WORKLOAD_LENGTH]
         row = PlacementRow(pod.uid[:MAX_UID_LENGTH], fleet.clock.wall(), pod.node, name, workload)
         own = fleet.table.rows.get(pod.node, 0)
         if own and fleet.state(fleet.table.hosted.get(pod.node) or fleet.nodes.get(pod.node), fleet.clock()) == "fresh":

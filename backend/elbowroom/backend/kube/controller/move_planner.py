@@ -7,6 +7,7 @@ import lightkube
 from cachetools import TTLCache
 
 from elbowroom.backend import names
+from elbowroom.backend.admission.lookups import namespace_opts_in
 from elbowroom.backend.fleet.blame import Finding
 from elbowroom.backend.fleet.cluster import ClusterPod
 from elbowroom.backend.fleet.incidents import PAUSE_SECONDS, Incident
@@ -15,7 +16,7 @@ from elbowroom.backend.kube.client import API_ERRORS, describe
 from elbowroom.backend.kube.controller.move_blame import harm_ended
 from elbowroom.backend.kube.controller.move_log import MoveLog
 from elbowroom.backend.kube.controller.move_targets import admits, repelling_domains, targets
-from elbowroom.backend.kube.controller.replacement import StaysError, namespace_is_movable, replacement_of
+from elbowroom.backend.kube.controller.replacement import StaysError, replacement_of
 from elbowroom.backend.kube.controller.scope import Scope
 from elbowroom.backend.loops import paced
 from elbowroom.backend.scoring.pipeline import Pipeline
@@ -111,7 +112,7 @@ class MovePlanner:
             raise StaysError(objection)
         if pod.movable is None and not self.fleet.cluster.is_borrower(pod):
             key = f"namespace {pod.namespace}"
-            if key in self._objections or not await namespace_is_movable(client, pod.namespace):
+            if key in self._objections or not await namespace_opts_in(client, pod.namespace, names.MOVABLE_LABEL):
                 raise StaysError(self._objections.setdefault(key, f"it is not labelled {names.MOVABLE_LABEL}: true"))
 
     async def _move(

@@ -8,10 +8,9 @@ import lightkube
 import msgspec
 from lightkube.resources.apps_v1 import ReplicaSet, StatefulSet
 from lightkube.resources.batch_v1 import Job
-from lightkube.resources.core_v1 import LimitRange, Namespace, Pod, ResourceQuota
+from lightkube.resources.core_v1 import LimitRange, Pod, ResourceQuota
 from lightkube.utils.quantity import parse_quantity
 
-from elbowroom.backend import names
 from elbowroom.backend.admission import lookups
 from elbowroom.backend.admission import wire as admission
 from elbowroom.backend.fleet.cluster import ClusterPod, Resources
@@ -34,11 +33,6 @@ class StaysError(Exception):
 class Replacement(NamedTuple):
     constraints: Constraints
     labels: Mapping[str, str]
-
-
-async def namespace_is_movable(client: lightkube.AsyncClient, name: str) -> bool:
-    metadata = (await client.get(Namespace, name)).metadata
-    return bool(metadata and (metadata.labels or {}).get(names.MOVABLE_LABEL) == "true")
 
 
 async def replacement_of(client: lightkube.AsyncClient, pod: ClusterPod, offer: tuple[str, str]) -> Replacement:

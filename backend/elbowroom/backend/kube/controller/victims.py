@@ -95,7 +95,7 @@ def _eviction(node: ClusterNode, chosen: Candidate, reason: str, inputs: dict[st
     pod = chosen.pod
     inputs = inputs | {"uid": pod.uid, "workload": pod.workload, "grace_seconds": pod.grace_seconds}
     inputs |= {"priority": pod.priority, "evict_last": pod.evict_last}
-    return Eviction(chosen, Action("evict", node, f"{pod.namespace}/{pod.name}", reason, inputs, pod))
+    return Eviction(chosen, Action("evict", node, pod.full_name, reason, inputs, pod))
 
 
 def _amount(resource: int, amount: float) -> str:
