@@ -6,10 +6,23 @@ from unittest.mock import ANY
 
 from pytest import approx
 
+from elbowroom.backend.fleet.incidents import Incident, IncidentSuspect
+from elbowroom.backend.interference.figures import Figures
 from elbowroom.backend.oversubscription.balance import Amounts, Balance
 from elbowroom.backend.pod_readings import POD_SIGNALS, PodReading
 from elbowroom.backend.readings import ALLOCATED, SIGNALS
-from elbowroom.backend.store import actions, lending, placements, pods, recommendations, rollup_queue, rollups, schema
+from elbowroom.backend.store import (
+    actions,
+    incidents,
+    interference,
+    lending,
+    placements,
+    pods,
+    recommendations,
+    rollup_queue,
+    rollups,
+    schema,
+)
 from tests.support.mysql import sql
 from tests.support.store import DAY, sample, source
 from tests.support.tools import ROOT
@@ -31,6 +44,11 @@ ANSWERS = {
     "How much can each pool still lend?": [("batch", 3, 5, 2)],
     "Who was evicted, or would have been?": [(ANY, "node-a", "batch/job", "dry-run", "over the watermark")],
     "Which pods went to a much worse node than the best?": [(ANY, "shop/web", "node-a", 40, "node-b", 70)],
+    "Was checkout slowed around this time yesterday, and by whom?": [
+        (ANY, ANY, "node-a", "shop/checkout-1", "ipc", 1.9, "batch/job")
+    ],
+    "Where did checkout's pods run at that time, slowed or not?": [("node-b", "checkout-2", ANY, ANY)],
+    "Which workloads harm their neighbours the most?": [("batch/Job/job", 0.4, 0.02, None, None, 80)],
     "Which machines share a UUID?": [("node-b", "node-a", UUID)],
 }
 
@@ -51,6 +69,13 @@ async def fill(store, now):
     web, job = PodReading("w", 12, cpu_pressure=0.5), PodReading("j", 3, cpu_pressure=0.5, cpu_throttled=0.5)
     rows = [(web, "shop", "web", "shop/web"), (job, "batch", "job", "batch/job")]
     await store.run(pods.insert, [pods.PodRow(a, 0, now, 300.0, *row) for row in rows])
+    checkout, then = "shop/Deployment/checkout", now - DAY - 600
+    await store.run(pods.insert, [pods.PodRow(b, 0, then, 300.0, PodReading("c2"), "shop", "checkout-2", checkout)])
+    suspects = (IncidentSuspect("j", "batch/job", "batch/Job/job", "correlation", 0.9, "it moves with the harm"),)
+    victim = ("node-a", "live", "c1", "shop/checkout-1", checkout, "ipc")
+    await store.run(incidents.save, [Incident(*victim, at, at + 120, 1.9, "", suspects) for at in (then, now - 600)])
+    figures = {"batch/Job/job": Figures(None, None, 0.4, 0.02, 80), checkout: Figures(2.0, 0.1, 0.0, 0.01, 80)}
+    await store.run(interference.save_figures, list(figures.items()), now)
     offer = recommendations.RecommendationRow(now, "node-a", a, "peak", 2000, 2**30, "a new peak")
     await store.run(recommendations.insert, [offer])
     done = [
