@@ -7,16 +7,12 @@ import grpc
 
 from elbowroom.backend.api import messages
 from elbowroom.backend.demo.cast import NODES
+from elbowroom.backend.demo.objects import pending_borrowers
+from elbowroom.backend.demo.past import Past, past_of
 from elbowroom.backend.demo.simulation import Simulation
-from elbowroom.backend.fleet.cluster import Cluster
-from elbowroom.backend.fleet.fleet import Fleet
-from elbowroom.backend.fleet.placements import Placements
-from elbowroom.backend.fleet.workloads import Workloads
-from elbowroom.backend.leadership import Alone
-from elbowroom.backend.oversubscription.lender import OfferEngine
 from elbowroom.backend.parts import Parts
 from elbowroom.backend.readings import Sample
-from elbowroom.backend.store import recommendations
+from elbowroom.backend.store import actions, recommendations
 from elbowroom.backend.store.recommendations import RecommendationRow
 from elbowroom.v1 import reading_pb2
 from elbowroom.v1.endpoint import Endpoint
@@ -31,19 +27,24 @@ _TIMEOUT_SECONDS = 120.0
 class Feed:
     def __init__(self, parts: Parts, channel: grpc.Channel, endpoint: Endpoint) -> None:
         self._parts, self._stub, self._endpoint = parts, TelemetryServiceStub(channel), endpoint
-        self._sent_at = parts.clock.wall()
-        self._simulations = [Simulation(node, self._sent_at) for node in NODES]
+        self._sent_at, self._lent = parts.clock.wall(), parts.settings.current.oversubscription.resources
+        self._simulations = [Simulation(node, self._sent_at, self._lent) for node in NODES]
 
     async def send_history(self) -> None:
-        parts = self._parts
-        for simulation in self._simulations:
-            parts.fleet.put_node(simulation.cluster_node())
+        parts, fleet = self._parts, self._parts.fleet
+        pasts = [(each, past_of(each, parts.settings.current)) for each in self._simulations]
+        for simulation, past in pasts:
+            fleet.put_node(past.node)
             for pod in simulation.cluster_pods():
-                parts.fleet.put_pod(pod)
-        histories = [(simulation, list(simulation.history())) for simulation in self._simulations]
-        await self._send(histories)
-        offers = [row for simulation, samples in histories for row in self._past_offers(simulation, samples)]
+                fleet.put_pod(pod)
+        for pod in pending_borrowers(self._lent):
+            fleet.put_pod(pod)
+        fleet.cluster.watched = fleet.cluster.synced = True  # these are all the nodes and pods that there are
+        await self._send([(simulation, past.samples) for simulation, past in pasts])
+        offers = [row for each, past in pasts for row in _offer_rows(past, fleet.systems[each.source.claim].id)]
         await parts.database.run(recommendations.insert, offers, lane="upkeep")
+        done = sorted((row for _, past in pasts for row in past.actions), key=lambda row: row.time)
+        await parts.database.run(actions.insert, done, lane="upkeep")
         await self._send_present()
 
     async def keep_fresh(self) -> None:
@@ -73,21 +74,10 @@ class Feed:
         request.deliveries.extend(Delivery(sequence=n, sample=_message(each)) for n, each in enumerate(samples))
         return request
 
-    def _past_offers(self, simulation: Simulation, samples: Sequence[Sample]) -> Iterator[RecommendationRow]:
-        """What the backend would have recorded had it been running: the same lender, on the samples' clock."""
-        name, settings, now = simulation.node.name, self._parts.settings.current.oversubscription, [0.0]
-        fleet = Fleet(Cluster())
-        fleet.cluster.put_node(simulation.cluster_node())
-        lender = OfferEngine(
-            fleet, Placements(fleet, Workloads(), lambda: now[0]), lambda: settings, Alone(), lambda: now[0]
-        )
-        system, stored = fleet.admit(simulation.source, 0.0), self._parts.fleet.systems[simulation.source.claim]
-        for sample in samples:
-            now[0] = sample.observed_at
-            fleet.observe(system, sample)
-            lender.observe(system, sample)
-            offer = lender.offer(name)
-            yield RecommendationRow(now[0], name, stored.id, offer.policy, *offer.amounts, offer.reason)
+
+def _offer_rows(past: Past, system_id: int | None) -> Iterator[RecommendationRow]:
+    for sample, offer in zip(past.samples, past.offers, strict=True):
+        yield RecommendationRow(sample.observed_at, offer.node, system_id, offer.policy, *offer.amounts, offer.reason)
 
 
 def _message(sample: Sample) -> reading_pb2.Sample:
@@ -96,4 +86,6 @@ def _message(sample: Sample) -> reading_pb2.Sample:
         message.pods.duration = sample.pods.duration
         for pod in sample.pods.table.readings():
             message.pods.readings.add(**messages.fields(pod))
+        for description in sample.pods.descriptions:
+            message.pods.descriptions.add(**messages.fields(description))
     return message

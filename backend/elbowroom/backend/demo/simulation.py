@@ -1,24 +1,30 @@
 """A made-up node's sample for any interval. Use is a sum of waves, so its mean over an interval is exact."""
 
+import itertools
 import math
 import random
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
 
 from elbowroom.backend import names
+from elbowroom.backend.demo import objects
 from elbowroom.backend.demo.cast import DAY, HOUR, MINUTE, Machine, Node, Pod
-from elbowroom.backend.fleet.cluster import ClusterNode, ClusterPod
-from elbowroom.backend.pod_readings import PodReading, PodReadings, PodTable
-from elbowroom.backend.readings import Reading, Sample, completed
+from elbowroom.backend.demo.objects import GIB
+from elbowroom.backend.fleet.cluster import Cluster, ClusterNode, ClusterPod, Resources
+from elbowroom.backend.pod_readings import PodDescription, PodReading, PodReadings, PodTable
+from elbowroom.backend.readings import Allocation, Reading, Sample, completed
 from elbowroom.backend.sources import Capability, Claim, Source, Topology
 from elbowroom.v1.identity import derive_uuid
 
-_GIB, _HERTZ, _CACHE_LINE, _READ_SHARE = 2**30, 2.8e9, 64, 0.7
+_HERTZ, _CACHE_LINE, _READ_SHARE = 2.8e9, 64, 0.7
 # How far back, and the seconds between samples: about a hundred for each of the dashboard's ranges.
 _HISTORY = ((30 * DAY, 6 * HOUR), (7 * DAY, 1.5 * HOUR), (DAY, 15 * MINUTE), (6 * HOUR, 300), (HOUR, 40), (900, 10))
-_PODS_READ_FOR = 5 * MINUTE  # of the history
+_BEFORE_A_JOB, _AFTER_A_JOB = 18 * MINUTE, 8 * MINUTE  # with a sample every minute
+_PODS_READ_FOR = 7 * DAY  # of the history: as long as a backend keeps them
+_POD_SECONDS = 15.0  # between looks at the pods, as an agent's
 _RIPPLES = ((47, 0.015), (190, 0.025), (13 * MINUTE, 0.03), (2.3 * HOUR, 0.04), (5.5 * DAY, 0.06))
 _BURSTS = ((75, 0.2), (200, 0.3), (9 * MINUTE, 0.3), (23 * MINUTE, 0.35))
 
@@ -33,10 +39,32 @@ class _Wave(NamedTuple):
         return self.amplitude * math.sin(math.tau * end / self.period + self.phase - half) * math.sin(half) / half
 
 
+@dataclass(slots=True)
+class _Run:
+    """One pod's life, in seconds after the demo's start."""
+
+    pod: Pod
+    listed: ClusterPod
+    description: PodDescription
+    waves: list[_Wave]
+    began: float
+    ended: float
+
+
+class _Use(NamedTuple):
+    run: _Run
+    pod: Pod
+    cpus: float
+    memory: float
+    ipc: float
+
+
 class Simulation:
     """`start` is when the demo began. Every run shows the same, counted from there."""
 
-    def __init__(self, node: Node, start: float) -> None:
+    def __init__(
+        self, node: Node, start: float, lent: tuple[str, str] = (names.CPU_RESOURCE, names.MEMORY_RESOURCE)
+    ) -> None:
         self.node, self._start = node, start
         self.source = Source(
             Claim(derive_uuid("simulated", node.name), node.name),
@@ -45,77 +73,112 @@ class Simulation:
             identity_source="trace",
             capabilities=_capabilities(node.machine),
         )
-        self._uids = [derive_uuid("simulated", node.name, pod.name) for pod in node.pods]
-        self._waves = [_waves(pod, random.Random(uid)) for pod, uid in zip(node.pods, self._uids, strict=True)]
+        self._allocatable = self.cluster_node().allocatable or Resources()
+        self._runs = []
+        for pod in node.pods:
+            for number, (began, ended) in enumerate(pod.runs):
+                listed = objects.cluster_pod(pod, node.name, number, start + began, lent)
+                description, waves = Cluster().describe(listed.uid, listed), _waves(pod, random.Random(listed.uid))
+                self._runs.append(_Run(pod, listed, description, waves, began, ended))
 
     def cluster_node(self) -> ClusterNode:
-        bandwidth = self.node.machine.bandwidth
-        return ClusterNode(
-            self.node.name, annotations={names.BANDWIDTH_ANNOTATION: f"{bandwidth}G"} if bandwidth else {}
-        )
+        return objects.cluster_node(self.node)
 
-    def cluster_pods(self) -> list[ClusterPod]:
-        since = self._start - _HISTORY[0][0]
-        return [
-            ClusterPod(
-                uid, "simulated", f"{pod.name}-{uid[:5]}", self.node.name, evictable=pod.borrower, started_at=since
-            )
-            for pod, uid in zip(self.node.pods, self._uids, strict=True)
-        ]
+    def cluster_pods(self, time: float | None = None) -> list[ClusterPod]:
+        """Those that run at that time, which is the start unless given."""
+        return [run.listed for run in self._running(0.0 if time is None else self._elapsed(time))]
+
+    def evict(self, uid: str, time: float) -> None:
+        for run in self._runs:
+            if run.listed.uid == uid:
+                run.ended = self._elapsed(time)
 
     def history(self) -> Iterator[Sample]:
-        """Oldest first, up to the start."""
+        """Oldest first, up to the start. Each is made when it is asked for, so it reflects an eviction before it."""
+        times = {-_HISTORY[0][0]}
         for (back, step), (until, _) in zip(_HISTORY, [*_HISTORY[1:], (0, 0)], strict=True):
-            for count in range(1, round((back - until) / step) + 1):
-                if sample := self.sample(self._start - back + count * step, step):
-                    yield sample
+            times.update(count * step - back for count in range(1, round((back - until) / step) + 1))
+        for run in self._runs:
+            if run.ended - run.began < HOUR:  # an incident shows only in readings that are close together
+                first, last = run.began - _BEFORE_A_JOB, run.ended + _AFTER_A_JOB
+                times.update(range(round(first), round(last) + 1, round(MINUTE)))
+        for before, elapsed in itertools.pairwise(sorted(times)):
+            if sample := self.sample(self._start + elapsed, elapsed - before):
+                yield sample
 
     def sample(self, time: float, duration: float) -> Sample | None:
         """None while the node is down."""
-        machine, pods, elapsed = self.node.machine, self.node.pods, time - self._start
+        machine, elapsed = self.node.machine, self._elapsed(time)
         if any(down < elapsed and elapsed - duration < up for down, up in self.node.outages):
             return None
-        levels = [1 + sum(wave.mean(elapsed, duration) for wave in waves) for waves in self._waves]
-        uses = [
-            _Use(pod, pod.cpus * x, pod.gibibytes * _GIB * (0.85 + 0.15 * x))
-            for pod, x in zip(pods, levels, strict=True)
-        ]
+        uses = self._uses(elapsed, duration)
         sockets = tuple(_socket(machine, number, uses) for number in range(machine.sockets))
-        busiest = max((each.cpu_used or 0) / (each.cpu_capacity or 1) for each in sockets)
+        stalls = [0.005 + 0.25 * ((each.cpu_used or 0) / (each.cpu_capacity or 1)) ** 6 for each in sockets]
+        level = uses[0].cpus / uses[0].pod.cpus
         whole = Reading(
-            cpu_stolen=0.0 if machine.counters else 0.6 * levels[0],
+            cpu_stolen=0.0 if machine.counters else 0.6 * level,
             cpu_borrowed=sum(use.cpus for use in uses if use.pod.borrower),
             memory_borrowed=sum(use.memory for use in uses if use.pod.borrower),
-            cpu_pressure=0.005 + 0.25 * busiest**6,
-            memory_pressure=0.002 * levels[0],
-            io_pressure=0.01 * levels[-1],
+            cpu_pressure=max(stalls),
+            memory_pressure=0.002 * level,
+            io_pressure=0.01 * uses[-1].cpus / uses[-1].pod.cpus,
             counter_coverage=1.0 if machine.counters else None,
         )
-        whole = completed(whole, sockets)
-        readings = PodReadings(duration, self._pods(uses, whole)) if elapsed > -_PODS_READ_FOR else None
-        return Sample(round(time * 1e6), time, duration, whole, sockets, readings)
+        pods = None
+        if elapsed > -_PODS_READ_FOR and elapsed // _POD_SECONDS != (elapsed - duration) // _POD_SECONDS:
+            read = uses if duration >= _POD_SECONDS else self._uses(elapsed, _POD_SECONDS)
+            descriptions = tuple(use.run.description for use in read)
+            pods = PodReadings(max(duration, _POD_SECONDS), _pods(machine, read, stalls), descriptions=descriptions)
+        allocation = self._allocation(uses)
+        return Sample(round(time * 1e6), time, duration, completed(whole, sockets), sockets, pods, allocation)
 
-    def _pods(self, uses: list["_Use"], whole: Reading) -> PodTable:
-        bursts = {use.pod.name: max(0.0, use.cpus / use.pod.cpus - 0.4) for use in uses}
-        readings = []
-        for uid, (pod, cpus, memory) in zip(self._uids, uses, strict=True):
-            stall = 0.2 + 0.25 * bursts[pod.waits_for] if pod.waits_for else (whole.cpu_pressure or 0) / 2
-            reading = PodReading(uid, cpus, memory, cpu_throttled=0.0, cpu_pressure=stall, memory_pressure=0.0)
-            if self.node.machine.counters:
-                reading = msgspec.structs.replace(
-                    reading,
-                    ipc=pod.ipc * (1 - stall),
-                    memory_bytes_per_second=cpus * pod.traffic * 1e9 * _READ_SHARE,
-                    memory_traffic_source="estimated",
-                )
-            readings.append(reading)
-        return PodTable.of(readings)
+    def _elapsed(self, time: float) -> float:
+        return round(time - self._start, 3)
+
+    def _running(self, elapsed: float) -> list[_Run]:
+        return [run for run in self._runs if run.began < elapsed <= run.ended]
+
+    def _uses(self, elapsed: float, duration: float) -> list[_Use]:
+        runs, uses = self._running(elapsed), []
+        levels = {run.pod.workload: 1 + sum([wave.mean(elapsed, duration) for wave in run.waves]) for run in runs}
+        for run in runs:
+            pod, level = run.pod, levels[run.pod.workload]
+            jitter = 1 + 0.02 * math.sin(elapsed + run.waves[0].phase)
+            ipc = pod.ipc * jitter / (1 + 0.5 * levels.get(pod.slowed_by or "", 0))
+            uses.append(_Use(run, pod, pod.cpus * level, pod.gibibytes * GIB * (0.85 + 0.15 * level), ipc))
+        return uses
+
+    def _allocation(self, uses: list[_Use]) -> Allocation:
+        requests, most = [use.run.listed.requests for use in uses], self._allocatable
+        cpu, memory = sum(each.cpu_millicores for each in requests), sum(each.memory_bytes for each in requests)
+        return Allocation(cpu / 1000, memory, most.cpu_millicores / 1000, most.memory_bytes, self.node.pool)
 
 
-class _Use(NamedTuple):
-    pod: Pod
-    cpus: float
-    memory: float
+def _pods(machine: Machine, uses: list[_Use], socket_stalls: list[float]) -> PodTable:
+    """A pod waits for the CPUs of its own socket only."""
+    stalls = {
+        use.pod.workload: (max(socket_stalls) if use.pod.socket is None else socket_stalls[use.pod.socket]) / 2
+        for use in uses
+    }
+    for victim, hog in itertools.permutations(uses, 2):
+        if victim.pod.waits_for == hog.pod.workload:
+            stall = stalls[victim.pod.workload] = 0.22 + 0.25 * max(0.0, hog.cpus / hog.pod.cpus - 0.4)
+            stalls[hog.pod.workload] = 0.3 * stall  # they take turns, and the hog has more threads
+    counted = machine.counters is not None
+    return PodTable.of(
+        PodReading(
+            run.listed.uid,
+            cpus,
+            memory,
+            cpu_throttled=0.0,
+            cpu_pressure=stalls[pod.workload],
+            memory_pressure=0.0,
+            ipc=ipc if counted else None,
+            memory_bytes_per_second=cpus * pod.traffic * 1e9 * _READ_SHARE if counted else None,
+            memory_traffic_source="estimated" if counted else None,
+        )
+        for run, pod, cpus, memory, ipc in uses
+    )
 
 
 def _waves(pod: Pod, draw: random.Random) -> list[_Wave]:
@@ -134,15 +197,15 @@ def _socket(machine: Machine, number: int, uses: list[_Use]) -> Reading:
         socket=number,
         cpu_capacity=capacity,
         cpu_used=cpus,
-        memory_capacity=machine.gibibytes * _GIB / machine.sockets,
+        memory_capacity=machine.gibibytes * GIB / machine.sockets,
         memory_used=sum(use.memory * share for use, share in shares),
     )
     if machine.counters is None:
         return reading
     bus = (machine.bandwidth or 2 * machine.cpus) * 1e9 / machine.sockets
     asked = sum(use.cpus * share * use.pod.traffic * 1e9 for use, share in shares)
-    traffic = asked / (1 + (asked / bus) ** 6) ** (1 / 6)  # a bus saturates, and those who wait for it slow down
-    ipc = sum(use.cpus * share * use.pod.ipc for use, share in shares) / wanted * traffic / asked
+    traffic = asked / (1 + (asked / bus) ** 6) ** (1 / 6)  # a bus saturates
+    ipc = sum(use.cpus * share * use.ipc for use, share in shares) / wanted
     counted = msgspec.structs.replace(
         reading,
         cycles_per_second=cpus * _HERTZ,
@@ -163,7 +226,7 @@ def _topology(machine: Machine) -> Topology:
         numa_nodes=machine.sockets,
         l3_instances=machine.l3_mebibytes and machine.sockets,
         l3_bytes=machine.l3_mebibytes and machine.l3_mebibytes * 2**20,
-        memory_bytes=machine.gibibytes * _GIB,
+        memory_bytes=machine.gibibytes * GIB,
         cpu_model=machine.model,
         threads_per_core=machine.threads_per_core,
     )

@@ -1,0 +1,114 @@
+"""What a backend would have recorded had it been running: the real deciders, on the clock of the simulated samples."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from elbowroom.backend.clock import Clock
+from elbowroom.backend.demo.simulation import Simulation
+from elbowroom.backend.fleet.cluster import Cluster, ClusterNode, ClusterPod, Resources
+from elbowroom.backend.fleet.fleet import Fleet
+from elbowroom.backend.fleet.placements import Placements
+from elbowroom.backend.fleet.workloads import Workloads
+from elbowroom.backend.kube.controller.intents import Action, NodeChange
+from elbowroom.backend.kube.controller.publisher import Publisher
+from elbowroom.backend.kube.controller.relief import Relief
+from elbowroom.backend.kube.controller.scope import Scope
+from elbowroom.backend.kube.controller.victims import EvictionChooser
+from elbowroom.backend.leadership import Alone
+from elbowroom.backend.oversubscription.lender import OfferEngine
+from elbowroom.backend.oversubscription.offer import Offer
+from elbowroom.backend.oversubscription.settings import ControllerSettings
+from elbowroom.backend.readings import Sample
+from elbowroom.backend.settings import Settings
+from elbowroom.backend.state import FleetState
+from elbowroom.backend.store.actions import ActionRow
+
+
+class Past(NamedTuple):
+    node: ClusterNode  # as it is at the end
+    samples: Sequence[Sample]
+    offers: Sequence[Offer]  # one for each sample
+    actions: Sequence[ActionRow] = ()
+
+
+def past_of(simulation: Simulation, settings: Settings) -> Past:
+    if simulation.node.lends:
+        return _Lending(simulation, settings).run()
+    # Offers alone need far less of the state, and so of the demo's time to start.
+    node, samples, offers, now = simulation.cluster_node(), list(simulation.history()), [], [0.0]
+    fleet = Fleet(Cluster())
+    fleet.cluster.put_node(node)
+    placements = Placements(fleet, Workloads(), lambda: now[0])
+    engine = OfferEngine(fleet, placements, lambda: settings.oversubscription, Alone(), lambda: now[0])
+    system = fleet.admit(simulation.source, 0.0)
+    for sample in samples:
+        now[0] = sample.observed_at
+        fleet.observe(system, sample)
+        engine.observe(system, sample)
+        offers.append(engine.offer(node.name))
+    return Past(node, samples, offers)
+
+
+class _Lending:
+    """A node that lends. What the controller decides is applied to the simulation, as no API server is there."""
+
+    def __init__(self, simulation: Simulation, settings: Settings) -> None:
+        self._simulation, self._node, self._now = simulation, simulation.cluster_node(), 0.0
+        self._fleet = FleetState(Cluster(), Alone(), Clock(lambda: self._now))
+        self._fleet.apply_settings(replace(settings, controller=ControllerSettings(replayed_nodes=True)))
+        self._fleet.put_node(self._node)
+        scope = Scope(self._fleet)
+        self._publisher, self._relief, self._chooser = Publisher(scope), Relief(scope), EvictionChooser(scope)
+
+    def run(self) -> Past:
+        fleet, samples, offers, actions = self._fleet, [], [], list[ActionRow]()
+        system = fleet.admit(self._simulation.source, 0.0)
+        for sample in self._simulation.history():
+            self._now = sample.observed_at
+            started = self._follow_pods()
+            fleet.observe(system, sample)
+            samples.append(sample)
+            offers.append(fleet.offers.offer(self._node.name))
+            if sample.pods is not None:
+                actions += [self._limit(pod) for pod in started if pod.evictable]
+                actions += [self._row(self._now, a.kind, a.target, a.reason, a.inputs) for a in self._control()]
+        return Past(self._node, samples, offers, sorted(actions, key=lambda row: row.time))
+
+    def _follow_pods(self) -> list[ClusterPod]:
+        """Returns those that have started since the last sample."""
+        running, known = {pod.uid: pod for pod in self._simulation.cluster_pods(self._now)}, self._fleet.cluster.pods
+        started = [pod for uid, pod in running.items() if uid not in known]
+        for uid in known.keys() - running.keys():
+            self._fleet.remove_pod(uid)
+        for pod in started:
+            self._fleet.put_pod(pod)
+        return started
+
+    def _control(self) -> Iterator[Action]:
+        for plan in (self._relief.plan_taint, self._publisher.plan):
+            if (change := plan(self._node)) and not change.refusal:
+                self._apply(change)
+                yield change.action
+        if eviction := self._chooser.next_on(self._node, 0.0, lambda _: True):
+            self._simulation.evict(eviction.candidate.pod.uid, self._now)
+            yield eviction.action
+
+    def _apply(self, change: NodeChange) -> None:
+        def whole(own: Resources | None, changed: Resources | None) -> Resources:  # a change has only the extended
+            return replace(own or Resources(), extended=(changed or Resources()).extended)
+
+        old, new = self._node, change.applied_to(self._node)
+        capacity, allocatable = whole(old.capacity, new.capacity), whole(old.allocatable, new.allocatable)
+        self._node = replace(new, capacity=capacity, allocatable=allocatable)
+        self._fleet.put_node(self._node)
+
+    def _limit(self, pod: ClusterPod) -> ActionRow:
+        """What an enforcer reports of a new borrower. The real one cannot run here, as it needs the pod's cgroup."""
+        limit = pod.requests.amount(self._fleet.cluster.memory_resource)
+        reason = f"memory from no limit to {limit / 2**20:,.0f} MiB: that is what it borrowed"
+        return self._row(pod.started_at or self._now, "limit", pod.full_name, reason, {"limit": limit})
+
+    def _row(self, time: float, kind: str, target: str, reason: str, inputs: dict[str, Any]) -> ActionRow:
+        return ActionRow(time, self._node.name, kind, False, "done", target, f"simulated: {reason}", inputs)
