@@ -53,6 +53,20 @@ def test_steady_harm_goes_by_share_among_the_pods_that_queue_for_the_same_cpus(n
     assert node.verdicts() == {"victim": ("cpu_stall", [("hog", "share")])}
 
 
+@pytest.mark.parametrize("symptom", ["cpu_stall", "ipc"])
+def test_of_two_large_neighbours_only_the_one_whose_small_swings_move_with_the_harm_is_named(node, symptom):
+    node.bind("victim", "a/Deployment/victim")
+    node.run(20, lambda _: {"victim": use(1, ipc=2.0)})
+
+    def pods(tick):
+        swing, other = tick % 2, tick % 4 // 2
+        victim = use(1, 0.4 + 0.1 * swing) if symptom == "cpu_stall" else use(1, ipc=1.2 - 0.2 * swing)
+        return {"victim": victim, "hog": use(6 + swing, 0.13), "other-socket": use(6 + other, 0.13)}
+
+    node.run(20, pods, cpu_used=14)
+    assert node.verdicts() == {"victim": (symptom, [("hog", "share")])}
+
+
 def test_no_pod_is_blamed_for_what_processes_outside_pods_use(node):
     node.run(8, lambda _: {"victim": use(0.3, 0.7), "bystander": use(1.0, 0.1)}, cpu_used=16)
     assert node.verdicts() == {"victim": ("cpu_stall", [])}

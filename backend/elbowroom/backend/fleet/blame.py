@@ -114,12 +114,13 @@ def _suspects(window: Window, victim: int, symptom: Symptom, harm: Floats, lasti
     use[:, victim] = 0
     material = use.max(axis=0) >= least
 
-    suspects = []
+    suspects, follows = [], np.zeros_like(material)
     if harm.std() > _LEAST_HARM_SWING:
         needed = max(_LEAST_CORRELATION, _BEYOND_CHANCE / len(harm) ** 0.5)
-        for pod in np.flatnonzero(material & (use.std(axis=0) > _LEAST_SWING * use.mean(axis=0))):
+        for pod in np.flatnonzero(material & (np.ptp(use, axis=0) > 0)):
             correlation = float(np.corrcoef(use[:, pod], harm)[0, 1])
-            if correlation >= needed:
+            follows[pod] = correlation >= needed
+            if follows[pod] and use[:, pod].std() > _LEAST_SWING * use[:, pod].mean():
                 span = f"{use[:, pod].min():.1f} to {use[:, pod].max():.1f} {unit}"
                 evidence = f"its {resource}, {span}, moves with the harm (r = {correlation:.2f})"
                 suspects.append(Suspect(window.uids[pod], "correlation", correlation, evidence))
@@ -133,7 +134,10 @@ def _suspects(window: Window, victim: int, symptom: Symptom, harm: Floats, lasti
             waiting = material & (np.nan_to_num(window.cpu_stall[-RECENT:]).mean(axis=0) > _SHARES_A_QUEUE)
             material = waiting if waiting.any() else material
         enough = max(least, _LEAST_SHARE * total, _LEAD_OVER_OUTSIDE * outside)
-        for pod in np.flatnonzero(material & (recent >= enough)):
+        large = material & (recent >= enough)
+        # Size says nothing of where a pod runs, which may be another socket. A swing that is too small to name a pod
+        # by itself still tells the large ones apart.
+        for pod in np.flatnonzero(large & follows if (large & follows).any() else large):
             share = float(recent[pod] / total)
             evidence = f"it has {share:.0%} of the others' {resource}, at {recent[pod]:.1f} {unit}"
             suspects.append(Suspect(window.uids[pod], "share", share, evidence))
