@@ -1,10 +1,12 @@
 import json
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 import yaml
 
-from elbowroom.backend.demo.cast import DAY, NODES
+from elbowroom.backend.demo.cast import DAY, HOUR, NODES
 from elbowroom.backend.demo.simulation import Simulation
 from elbowroom.backend.kube.manifests import manifest_pod
 from tests.support.backend import Backend
@@ -16,11 +18,20 @@ PREFERENCES = {
     ROOT / "deploy/examples/memory-heavy.yaml": "sim-render-1",
     ROOT / "deploy/examples/cpu-heavy.yaml": "sim-stream-1",
 }
+CULPRITS = {
+    "sim-analytics/Deployment/query-api": "sim-analytics/CronJob/spark-shuffle",
+    "sim-shop/Deployment/search": "sim-jobs/CronJob/reindex",
+}
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    folder, temporary = tmp_path_factory.mktemp("demo"), tmp_path_factory.mktemp("temporary")
+def temporary(tmp_path_factory):
+    return tmp_path_factory.mktemp("temporary")
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory, temporary):
+    folder = tmp_path_factory.mktemp("demo")
     with Processes(folder) as spawn:
         backend = Backend(spawn)
         command = [*ELBOWROOM, "demo", "--grpc", backend.address, "--http", backend.http_address]
@@ -29,6 +40,12 @@ def demo(tmp_path_factory):
         assert list(temporary.glob("*/*.db"))
         yield backend
         assert (process.terminate(), list(temporary.iterdir())) == (0, [])
+
+
+@pytest.fixture
+def sql(demo, temporary):
+    with closing(sqlite3.connect(next(temporary.glob("*/*.db")))) as connection:
+        yield lambda query: connection.execute(query).fetchall()
 
 
 def fleet(demo):
@@ -52,6 +69,68 @@ def test_it_has_a_month_of_history_and_offers_past_their_warm_up(demo):
         history = json.loads(demo.get(f"/api/history?name=sim-web-3&seconds={seconds}"))
         assert len(history["time"]) > 80
         assert None not in history["machine"]["cpu_used"] + history["offer_millicores"]
+
+
+def test_every_workload_is_learned_from_days_of_pod_history_and_only_the_culprits_do_harm(demo, sql):
+    stored = dict(sql("SELECT workload, COUNT(DISTINCT DATE(observed_at)) FROM pod_samples GROUP BY workload"))
+    assert stored.keys() == {pod.workload for node in NODES for pod in node.pods}
+    assert min(stored[victim] for victim in CULPRITS) >= 7
+
+    def fitted():
+        found = demo.json("pods", "--workloads")
+        return all(each["interference_readings"] for each in found) and found
+
+    learned = wait_for(fitted, "a fit to the whole history")
+    assert {each["name"] for each in learned} == stored.keys()
+    assert {each["name"] for each in learned if each["harm"]} == set(CULPRITS.values())
+    assert {each["name"] for each in learned if (each["sensitivity"] or 0) > 1} == CULPRITS.keys()
+
+
+def test_each_run_of_a_culprit_is_an_incident_that_names_it_alone(sql):
+    runs = sorted(
+        (node.name, pod.workload)
+        for node in NODES
+        for pod in node.pods
+        for _ in pod.runs
+        if pod.workload in CULPRITS.values()
+    )
+    wait_for(lambda: len(sql("SELECT id FROM incidents")) >= len(runs), "the incidents")
+    found = sql("SELECT node, origin, workload, suspects FROM incidents")
+    assert sorted((node, CULPRITS[victim]) for node, _, victim, _ in found) == runs
+    for _, origin, victim, suspects in found:
+        assert (origin, [each["workload"] for each in json.loads(suspects)]) == ("simulated", [CULPRITS[victim]])
+
+
+def test_the_ongoing_incident_names_only_its_culprit_however_long_the_demo_runs():
+    world = World()
+    start, simulation = world.now, Simulation(NODES[0], world.now)
+    system = world.fleet.admit(simulation.source, start)
+    for elapsed in range(0, int(2 * HOUR), 15):
+        world.now = start + elapsed
+        world.fleet.observe(system, simulation.sample(world.now, 15))
+        pods = world.fleet.pods_of(system)
+        named = [
+            (pods[finding.uid].workload, [pods[each.uid].workload for each in finding.suspects])
+            for finding in world.fleet.neighbours.findings(system.name)
+        ]
+        assert elapsed < 30 or named == [(victim, [culprit]) for victim, culprit in list(CULPRITS.items())[:1]]
+
+
+def test_borrowers_hold_part_of_an_offer_and_others_wait_because_the_rest_is_too_small(sql):
+    query = "SELECT * FROM lending WHERE scope = 'pool' AND name = 'batch' AND free_cpu_millicores > 0"
+    wait_for(lambda: sql(query), "the pool's balance")
+    [(held, free, pending)] = sql(query.replace("*", "held_cpu_millicores, free_cpu_millicores, pending_borrowers"))
+    assert (held, pending) == (19_500, 2)
+    assert free < 12_000
+
+
+def test_past_actions_are_marked_as_simulated_and_the_evicted_borrower_is_gone(sql):
+    rows = sql("SELECT action, target, reason FROM actions")
+    assert {action for action, _, _ in rows} == {"publish", "withdraw", "taint", "untaint", "evict", "limit"}
+    assert all(reason.startswith("simulated: ") for _, _, reason in rows)
+    [evicted] = [target for action, target, _ in rows if action == "evict"]
+    assert evicted.startswith("sim-jobs/train-model-")
+    assert sql("SELECT SUM(duration) FROM pod_samples WHERE name LIKE 'train-model-%'") == [(120,)]
 
 
 def test_it_stays_fresh(demo):

@@ -18,8 +18,8 @@ from elbowroom.v1.endpoint import DEFAULT_ADDRESS, Endpoint
 def command(options: Options) -> None:
     """Run a backend that shows a dozen simulated nodes with a month of history, until stopped.
 
-    Their readings are made up, and are labelled as simulated. Scores and offers come from the real code.
-    The database is temporary, and no cluster is touched.
+    Their readings are made up, and are labelled as simulated. Scores, offers, incidents and what is learned of
+    workloads come from the real code. The database is temporary, and no cluster is touched.
     """
     if options.database or options.kubeconfig or options.in_cluster:
         raise click.UsageError(
@@ -45,6 +45,8 @@ def _greet(backend: Backend) -> None:
     examples = (
         "top",
         "explain sim-analytics-1",
+        "incidents --since 7d",
+        "pods --workloads",
         *(f"scores --pod deploy/examples/{x}-heavy.yaml" for x in ("memory", "cpu")),
     )
     output.show(

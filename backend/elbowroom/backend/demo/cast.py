@@ -60,7 +60,6 @@ _LOGS = Pod("sim-platform/DaemonSet/log-shipper", (1, 2), 0.6, 1.2, 0.8, 1.1)
 _QUERY = Pod("sim-analytics/Deployment/query-api", (8, 40), 7, 30, 2.2, 1.5, daily=0.1, socket=0, waits_for=_SHUFFLE)
 _BACKFILL = Pod("sim-jobs/Job/backfill", (12, 40), 11, 36, 1.7, 1.3, bursts=0.15, borrower=True)
 _REPORTS = Pod("sim-jobs/CronJob/report-builder", (7.5, 28), 7, 24, 1.5, 1.6, bursts=0.1, borrower=True)
-_THUMBNAILS = Pod("sim-media/Deployment/thumbnailer", (8, 16), 6, 14, 1.4, 1.8, bursts=0.3, borrower=True)
 
 
 def _ago(*runs: tuple[float, float]) -> Spans:
@@ -111,8 +110,6 @@ NODES = (
         _SMALL,
         (
             *_shop(0.7),
-            # It takes the node over its watermark, and so the controller evicts a borrower.
-            Pod("sim-shop/Job/load-test", (16, 16), 21, 12, 0.6, 1.9, runs=_ago((20, 9))),
             _BACKFILL._replace(runs=_ago((70, 60 * 60), (4, inf))),
             _REPORTS._replace(runs=_ago((26, 10 * 60), (2, inf))),
         ),
@@ -175,7 +172,27 @@ NODES = (
         (*_shop(1.0), _reindex((107, 14), (35, 11))),
         outages=((-3.4 * DAY, -2.9 * DAY), (-9 * HOUR, -7.5 * HOUR), (-38 * MINUTE, -29 * MINUTE)),
     ),
-    Node("sim-web-3", "web", _SMALL, (*_shop(0.75), _THUMBNAILS._replace(runs=_ago((45, inf))))),
+    Node(
+        "sim-web-3",
+        "web",
+        _SMALL,
+        (
+            *_shop(0.75),
+            Pod(
+                "sim-media/Deployment/thumbnailer",
+                (8, 16),
+                6,
+                14,
+                1.4,
+                1.8,
+                bursts=0.3,
+                borrower=True,
+                runs=_ago((45, inf)),
+            ),
+            # It uses far more than it requested, takes the node over its watermark, and is evicted.
+            Pod("sim-jobs/Job/train-model", (8, 24), 41, 20, 0.3, 2.2, borrower=True, runs=_ago((3, 8))),
+        ),
+    ),
 )
 # Borrowers that wait, each with the pool that it selects. No node there has that much of its offer free.
 PENDING = ((_BACKFILL, "batch"), (_BACKFILL, "batch"))

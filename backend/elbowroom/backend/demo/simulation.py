@@ -22,9 +22,11 @@ from elbowroom.v1.identity import derive_uuid
 _HERTZ, _CACHE_LINE, _READ_SHARE = 2.8e9, 64, 0.7
 # How far back, and the seconds between samples: about a hundred for each of the dashboard's ranges.
 _HISTORY = ((30 * DAY, 6 * HOUR), (7 * DAY, 1.5 * HOUR), (DAY, 15 * MINUTE), (6 * HOUR, 300), (HOUR, 40), (900, 10))
-_BEFORE_A_JOB, _AFTER_A_JOB = 18 * MINUTE, 8 * MINUTE  # with a sample every minute
+_BEFORE_A_JOB, _AFTER_A_JOB = 18 * MINUTE, 8 * MINUTE
 _PODS_READ_FOR = 7 * DAY  # of the history: as long as a backend keeps them
-_POD_SECONDS = 15.0  # between looks at the pods, as an agent's
+# Before which age, and the seconds between looks at the pods. Each look adds to the time that the demo takes to start.
+_POD_HISTORY = ((DAY, 3 * HOUR), (6 * HOUR, 30 * MINUTE), (HOUR, 15 * MINUTE), (5 * MINUTE, 5 * MINUTE))
+_POD_SECONDS = 15.0  # since then, as an agent's
 _RIPPLES = ((47, 0.015), (190, 0.025), (13 * MINUTE, 0.03), (2.3 * HOUR, 0.04), (5.5 * DAY, 0.06))
 _BURSTS = ((75, 0.2), (200, 0.3), (9 * MINUTE, 0.3), (23 * MINUTE, 0.35))
 
@@ -60,7 +62,7 @@ class _Use(NamedTuple):
 
 
 class Simulation:
-    """`start` is when the demo began. Every run shows the same, counted from there."""
+    """`start` is when the demo began. Every demo shows the same, counted from there."""
 
     def __init__(
         self, node: Node, start: float, lent: tuple[str, str] = (names.CPU_RESOURCE, names.MEMORY_RESOURCE)
@@ -74,12 +76,16 @@ class Simulation:
             capabilities=_capabilities(node.machine),
         )
         self._allocatable = self.cluster_node().allocatable or Resources()
+        self._unread = 0.0  # seconds since the last look at the pods
         self._runs = []
         for pod in node.pods:
             for number, (began, ended) in enumerate(pod.runs):
                 listed = objects.cluster_pod(pod, node.name, number, start + began, lent)
                 description, waves = Cluster().describe(listed.uid, listed), _waves(pod, random.Random(listed.uid))
                 self._runs.append(_Run(pod, listed, description, waves, began, ended))
+        # An incident shows only in readings that are close together, so there are more of them around a short job.
+        jobs = [run for run in self._runs if min(run.ended, 0) - run.began < HOUR]
+        self._events = [(run.began - _BEFORE_A_JOB, run.ended + _AFTER_A_JOB) for run in jobs]
 
     def cluster_node(self) -> ClusterNode:
         return objects.cluster_node(self.node)
@@ -98,10 +104,8 @@ class Simulation:
         times = {-_HISTORY[0][0]}
         for (back, step), (until, _) in zip(_HISTORY, [*_HISTORY[1:], (0, 0)], strict=True):
             times.update(count * step - back for count in range(1, round((back - until) / step) + 1))
-        for run in self._runs:
-            if run.ended - run.began < HOUR:  # an incident shows only in readings that are close together
-                first, last = run.began - _BEFORE_A_JOB, run.ended + _AFTER_A_JOB
-                times.update(range(round(first), round(last) + 1, round(MINUTE)))
+        for first, last in self._events:
+            times.update(range(round(first), round(min(last, -HOUR)) + 1, round(MINUTE)))
         for before, elapsed in itertools.pairwise(sorted(times)):
             if sample := self.sample(self._start + elapsed, elapsed - before):
                 yield sample
@@ -124,13 +128,24 @@ class Simulation:
             io_pressure=0.01 * uses[-1].cpus / uses[-1].pod.cpus,
             counter_coverage=1.0 if machine.counters else None,
         )
-        pods = None
-        if elapsed > -_PODS_READ_FOR and elapsed // _POD_SECONDS != (elapsed - duration) // _POD_SECONDS:
-            read = uses if duration >= _POD_SECONDS else self._uses(elapsed, _POD_SECONDS)
-            descriptions = tuple(use.run.description for use in read)
-            pods = PodReadings(max(duration, _POD_SECONDS), _pods(machine, read, stalls), descriptions=descriptions)
-        allocation = self._allocation(uses)
+        pods, allocation = self._pod_readings(elapsed, duration, uses, stalls), self._allocation(uses)
         return Sample(round(time * 1e6), time, duration, completed(whole, sockets), sockets, pods, allocation)
+
+    def _pod_readings(
+        self, elapsed: float, duration: float, uses: list[_Use], stalls: list[float]
+    ) -> PodReadings | None:
+        """None unless a look at the pods is due. It covers the samples since the last one."""
+        if elapsed <= -_PODS_READ_FOR:
+            return None
+        is_eventful = any(first <= elapsed <= last for first, last in self._events)
+        every = next((step for back, step in _POD_HISTORY if elapsed <= -back and not is_eventful), _POD_SECONDS)
+        self._unread += duration
+        if self._unread < every:
+            return None
+        seconds, self._unread = self._unread, 0.0
+        uses = uses if seconds == duration else self._uses(elapsed, seconds)
+        descriptions = tuple(use.run.description for use in uses)
+        return PodReadings(seconds, _pods(self.node.machine, uses, stalls), descriptions=descriptions)
 
     def _elapsed(self, time: float) -> float:
         return round(time - self._start, 3)
@@ -184,7 +199,8 @@ def _pods(machine: Machine, uses: list[_Use], socket_stalls: list[float]) -> Pod
 def _waves(pod: Pod, draw: random.Random) -> list[_Wave]:
     waves = [_Wave(period * draw.uniform(0.7, 1.3), size, draw.uniform(0, math.tau)) for period, size in _RIPPLES]
     waves += [_Wave(period * draw.uniform(0.9, 1.1), pod.bursts * part, 1) for period, part in _BURSTS]
-    return [*waves, _Wave(DAY, pod.daily, draw.uniform(0, 0.6))]
+    waves.append(_Wave(DAY, pod.daily, draw.uniform(0, 0.6)))
+    return [wave for wave in waves if wave.amplitude]
 
 
 def _socket(machine: Machine, number: int, uses: list[_Use]) -> Reading:
