@@ -128,6 +128,8 @@ def test_past_actions_are_marked_as_simulated_and_the_evicted_borrower_is_gone(s
     rows = sql("SELECT action, target, reason FROM actions")
     assert {action for action, _, _ in rows} == {"publish", "withdraw", "taint", "untaint", "evict", "limit"}
     assert all(reason.startswith("simulated: ") for _, _, reason in rows)
+    borrowers = sum(len(pod.runs) for node in NODES for pod in node.pods if pod.borrower)
+    assert len({target for action, target, _ in rows if action == "limit"}) == borrowers
     [evicted] = [target for action, target, _ in rows if action == "evict"]
     assert evicted.startswith("sim-jobs/train-model-")
     assert sql("SELECT SUM(duration) FROM pod_samples WHERE name LIKE 'train-model-%'") == [(120,)]

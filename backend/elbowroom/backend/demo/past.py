@@ -67,12 +67,11 @@ class _Lending:
         system = fleet.admit(self._simulation.source, 0.0)
         for sample in self._simulation.history():
             self._now = sample.observed_at
-            started = self._follow_pods()
+            actions += [self._limit(pod) for pod in self._follow_pods() if pod.evictable]
             fleet.observe(system, sample)
             samples.append(sample)
             offers.append(fleet.offers.offer(self._node.name))
-            if sample.pods is not None:
-                actions += [self._limit(pod) for pod in started if pod.evictable]
+            if system.pods:  # the controller has run for as long as there is pod history
                 actions += [self._row(self._now, a.kind, a.target, a.reason, a.inputs) for a in self._control()]
         return Past(self._node, samples, offers, sorted(actions, key=lambda row: row.time))
 
