@@ -48,9 +48,9 @@ def test_freshness_and_pressure_go_by_the_time_that_has_passed_and_rows_by_the_w
         set_clock(step)
         assert states(backend) == {"fresh"}
         report(backend, "a", delivery(age=70, **full))
-        assert "pressure" not in backend.json("recommend")[0]["reason"]
+        assert "went over" not in backend.json("recommend")[0]["reason"]
         report(backend, "a", delivery(age=40, **full), delivery(age=10, **full))
-        assert "pressure" in backend.json("recommend")[0]["reason"]
+        assert "went over" in backend.json("recommend")[0]["reason"]
         assert not backend.json("nodes")[0]["warnings"], "the node's clock was set too"
 
         newest = "SELECT (julianday(observed_at) - julianday('now')) * 86400 FROM node_overview"

@@ -31,12 +31,12 @@ def test_scores_explain_and_place_agree_and_mark_what_is_not_measured(start_back
         ]
     assert scores[0]["system_uuid"] == source("quiet").system_uuid and scores[1]["origin"] == "simulated"
     table = backend.cli("scores", "vm", "stranger", "--pod", pod_file).stdout
-    assert all(words in table for words in ("vm (simulated)", "stand-in for memory traffic", "no agent has reported"))
+    assert all(words in table for words in ("vm (simulated)", "not report memory traffic", "No agent has reported"))
     placed = backend.json("place", pod_file)
     told = backend.json("explain", source("quiet").system_uuid, "--pod", pod_file)
     assert (placed["node"], placed["selected"]["score"]) == (told["node"], told["score"]) and told["node"] == "quiet"
     words = backend.cli("explain", "vm", "--pod", "-", input=pod_file.read_text()).stdout
-    for expected in ("vm (simulated): fresh", "8 CPUs (its requests)", "stand-in from the fleet's median", "Offer: "):
+    for expected in ("vm (simulated) is reporting", "8 CPUs (from its requests)", "not measured here", "Offer: "):
         assert expected in words
 
 

@@ -72,7 +72,7 @@ def test_replayed_history_teaches_is_remembered_and_can_be_passed_on(start_backe
     wait_for(lambda: sql(backend.database, "SELECT 1 FROM interference WHERE harm > 0.5 AND replayed_readings = 40"))
     assert backend.process.terminate() == 0
     backend.start()
-    wait_for(lambda: "by jobs/Job/batch (1 pod, from 4" in backend.cli("explain", "b", "--pod", pod).stdout)
+    wait_for(lambda: "by jobs/Job/batch (1 pod, learned from 4" in backend.cli("explain", "b", "--pod", pod).stdout)
     assert len(backend.json("incidents")) == 2
 
     backend.cli("export", "--pods", "-o", tmp_path / "export.csv.gz")

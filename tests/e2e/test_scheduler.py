@@ -176,7 +176,8 @@ def test_a_workload_learned_to_be_heavy_on_memory_avoids_the_node_that_a_cpu_bou
         for name in gigabytes:
             wait_for(lambda name=name: backend.json("place", tmp_path / name)["demand"]["traffic_basis"] == "workload")
     assert (
-        "8.0 GB/s (learned from its workload)" in backend.cli("explain", "school", "--pod", tmp_path / "heavy").stdout
+        "8.0 GB/s of memory traffic (learned from its workload)"
+        in backend.cli("explain", "school", "--pod", tmp_path / "heavy").stdout
     )
 
     for name, (cpu, bus) in {"busy-bus": (0.1, 0.6), "busy-cpus": (0.6, 0.1)}.items():

@@ -63,7 +63,7 @@ def test_waiting_for_another_pod_lowers_the_score_and_waiting_for_ones_own_limit
     for cpu in (2, 3):
         node.add_pod(SPIN, cpus=cpu, limits={"cpu.max": "30000 100000"})
     node.until(lambda status: status.average.cpu_pressure > 0.4 and node.stall_score() > 95, "pressure at no cost")
-    assert "stall" not in node.offer().reason
+    assert "waits for" not in node.offer().reason
     for _ in range(3):
         node.add_pod(SPIN, cpus=1)
     node.until(lambda _: node.stall_score() < 65 and "waits for CPU" in node.offer().reason, "contention to show")
@@ -75,7 +75,7 @@ def test_waiting_for_ones_own_memory_limit_costs_neither_score_nor_offer(node):
 
     def stalls_at_no_cost(status):
         stalls = min(status.average.memory_pressure, node.pod(uid).memory_pressure) > 0.15
-        return stalls and node.stall_score() > 95 and "stall" not in node.offer().reason
+        return stalls and node.stall_score() > 95 and "waits for" not in node.offer().reason
 
     node.until(stalls_at_no_cost, "pressure at no cost")
 

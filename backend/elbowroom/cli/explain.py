@@ -6,6 +6,7 @@ import click
 from rich.table import Table
 from rich.text import Text
 
+from elbowroom.backend.wording import sentence, span
 from elbowroom.cli import output
 from elbowroom.cli.client import TIMEOUT_SECONDS, connect
 from elbowroom.cli.options import endpoint_options, json_option
@@ -18,11 +19,7 @@ from elbowroom.v1.oversubscription_pb2_grpc import OversubscriptionServiceStub
 from elbowroom.v1.scoring_pb2 import ExplainScoreRequest, ExplainScoreResponse
 from elbowroom.v1.scoring_pb2_grpc import ScoringServiceStub
 
-_BANDWIDTH_BASES = {
-    "stated": "as stated",
-    "sustained": "the most that a machine like it has sustained",
-    "assumed": "assumed from its number of CPUs; state it with the annotation elbowroom.io/memory-bandwidth",
-}
+_STATES = {"fresh": "is reporting", "stale": "has stopped reporting", "unknown": "has never reported"}
 
 
 @click.command()
@@ -51,30 +48,26 @@ def command(node: str, pod_file: IO[bytes] | None, profile: str, endpoint: Endpo
 
 def _score_details(told: ExplainScoreResponse) -> list[Table | Text | str]:
     score = told.score
-    age = f", last sample {output.age(score.age)} ago" if score.HasField("age") else ""
+    age = f" Its last sample is {span(score.age)} old." if score.state == "fresh" else ""
     parts: list[Table | Text | str] = [
-        output.plain(f"{node_label(score)}: {score.state}{age}", "bold"),
-        output.plain(f"Score: {score.score:.1f} in the profile {told.profile}: {told.summary}", "bold"),
+        output.plain(f"{node_label(score)} {_STATES[score.state]}.{age}", "bold"),
+        "",
+        output.plain(f"Score: {score.score:.1f} of 100 in the profile {told.profile!r}. Higher has more room.", "bold"),
+        sentence(told.summary),
     ]
     rows = [
-        (
-            part.scorer,
-            f"{part.weight:g}",
-            output.number(part.score if part.HasField("score") else None, 1),
-            part.detail + " (stand-in from the fleet's median)" * part.stand_in,
-        )
+        (part.scorer, f"{part.weight:g}", output.number(output.optional(part, "score"), 1), sentence(part.detail))
         for part in told.parts
     ]
     parts += [output.table(["Scorer", ">Weight", ">Score", "Why"], rows)] if rows else []
-    parts += [f"Refused: {score.refusal}"] if score.refusal else []
+    parts += [f"Refused: {score.refusal}."] if score.refusal else []
     parts += [pod_line(told.demand)] if told.HasField("demand") else []
-    own = [part.scorer for part in told.parts if part.HasField("score") and not part.stand_in]
-    if "memory-bandwidth" in own and told.bandwidth_basis:
-        capacity = output.traffic(told.bandwidth_capacity, None)
-        parts.append(f"Memory bandwidth: {capacity}, {_BANDWIDTH_BASES[told.bandwidth_basis]}")
-    parts += [f"Note: {note}" for note in told.notes]
+    parts += map(sentence, told.notes)
     placed = [
-        (each.pod, "advised, not seen bound" if each.guessed else "bound", demand_line(each.demand))
+        (each.pod, "assumed until the API server confirms it" if each.guessed else "bound", demand_line(each.demand))
         for each in told.just_placed
     ]
-    return parts + ([output.table(["Just placed", "How", "Counted as"], placed)] if placed else [])
+    if placed:
+        parts.append("These pods were just placed here. No sample includes them yet, so their expected use is added.")
+        parts.append(output.table(["Pod", "Placement", "Counted as"], placed))
+    return parts

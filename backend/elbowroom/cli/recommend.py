@@ -4,6 +4,7 @@ import click
 from rich.table import Table
 from rich.text import Text
 
+from elbowroom.backend.wording import sentence, span
 from elbowroom.cli import output
 from elbowroom.cli.client import TIMEOUT_SECONDS, connect
 from elbowroom.cli.options import endpoint_options, json_option, option
@@ -17,6 +18,23 @@ from elbowroom.v1.oversubscription_pb2 import (
 from elbowroom.v1.oversubscription_pb2_grpc import OversubscriptionServiceStub
 
 _FIGURES = ("offered", "held", "used", "free")
+_LEGEND = (
+    "Borrowers are pods that run on lent capacity, and may be evicted. Of what is offered, 'held' is what they have "
+    "requested, 'used' is what they really use, and 'free' is what is not held. A node is 'Lending' when its offer is "
+    "published to the scheduler. 'Pending' counts the borrowers that wait for a node and could run there."
+)
+_INPUTS = {
+    "capacity": "What the machine has.",
+    "used": "What is in use now.",
+    "borrowed": "The part of that which pods on lent capacity use.",
+    "protected_share": "All other use, as a share of capacity.",
+    "slow_peak": "The peak of that share. An old peak fades by half in 3 days.",
+    "fast_peak": "The same, but it fades by half in 2 hours.",
+    "day_peak": "The peak of that share in the last 24 hours.",
+    "hourly_rise": "How much that share typically rises within an hour.",
+    "caution": "The safety margin, roughly in such rises. It grows when an offer proves too large.",
+    "watermark": "The share of capacity that total use should stay under.",
+}
 
 
 @click.command()
@@ -27,9 +45,10 @@ _FIGURES = ("offered", "held", "used", "free")
 def command(nodes: tuple[str, ...], endpoint: Endpoint, as_json: bool, pools: bool = False) -> None:
     """Show how much CPU and memory each node can lend for the next hour, and why.
 
-    With a cluster, it also shows how much of that pods hold, how much borrowers use, and how much is still free.
+    That amount is the node's offer. With a cluster, it also shows how much of it pods have requested, how much they
+    use, and how much is still free.
 
-    A NODE is a name or a system UUID. 'elbowroom explain NODE' shows an offer's every step.
+    A NODE is a name or a system UUID. 'elbowroom explain NODE' shows every step of an offer.
     """
     with connect(endpoint) as channel:
         response = OversubscriptionServiceStub(channel).GetRecommendations(
@@ -46,10 +65,10 @@ def command(nodes: tuple[str, ...], endpoint: Endpoint, as_json: bool, pools: bo
         output.show(*_pools(response))
     else:
         rows = [
-            (_name(offer), f"{offer.cpu_millicores}m", output.size(offer.memory_bytes), offer.reason)
+            (_name(offer), f"{offer.cpu_millicores}m", output.size(offer.memory_bytes), sentence(offer.reason))
             for offer in offers
         ]
-        output.show(output.table(["Node", ">CPU", ">Memory", "Reason"], rows))
+        output.show(output.table(["Node", ">CPU to lend", ">Memory to lend", "Reason"], rows))
         if response.total.HasField("pending_borrowers"):  # there is a cluster
             output.show(
                 "", _balances("Node", [(_name(offer), offer.balance) for offer in offers]), "", *_pools(response)
@@ -58,11 +77,11 @@ def command(nodes: tuple[str, ...], endpoint: Endpoint, as_json: bool, pools: bo
 
 def _pools(response: GetRecommendationsResponse) -> list[Table | str]:
     named = [(each.pool or "(no pool)", each) for each in response.pools]
-    parts: list[Table | str] = [_balances("Pool", [*named, ("(all)", response.total)])]
+    parts: list[Table | str] = [_balances("Pool", [*named, ("(all)", response.total)]), "", _LEGEND]
     if count := response.total.pending_borrowers:
         parts.append(
-            f"Borrowers that wait for a node: {count}. One that waits for an offer runs when there is room. "
-            "Delete it sooner, and its replacement runs on its own requests."
+            f"Borrowers that wait for a node: {count}. One that waits for lent capacity starts when a node offers "
+            "enough. If you delete it before then, its replacement runs on ordinary requests."
         )
     return parts
 
@@ -90,21 +109,27 @@ def _balances(kind: str, rows: list[tuple[str, Balance]]) -> Table:
 
 def offer_details(offer: Recommendation) -> list[Table | Text]:
     """One offer, step by step and with its inputs."""
-    title = f"Offer: {offer.cpu_millicores}m of CPU and {output.size(offer.memory_bytes)} of memory"
-    steps = [(s.name, f"{s.cpu_millicores}m", output.size(s.memory_bytes), s.detail) for s in offer.steps]
-    parts: list[Table | Text] = [output.plain(title, "bold"), output.table(["Step", ">CPU", ">Memory", "Why"], steps)]
+    amounts = f"{offer.cpu_millicores}m of CPU and {output.size(offer.memory_bytes)} of memory"
+    lends = amounts if offer.cpu_millicores or offer.memory_bytes else "nothing"
+    steps = [(s.name, f"{s.cpu_millicores}m", output.size(s.memory_bytes), sentence(s.detail)) for s in offer.steps]
+    parts: list[Table | Text] = [output.plain(f"Offer: the node can lend {lends} for the next hour.", "bold")]
+    if steps[1:]:
+        parts.append(output.plain("The first step is the policy's figure. Each later one shows what is left after it."))
+    parts.append(output.table(["Step", ">CPU", ">Memory", "Why"], steps))
     if offer.inputs:
         inputs = dict(offer.inputs) | {"cpu_watermark": offer.cpu_watermark, "memory_watermark": offer.memory_watermark}
         figures = sorted(name.removeprefix("cpu_") for name in inputs if name.startswith("cpu_"))
         rows = [
-            (name.replace("_", " "), *(_input(resource, name, inputs) for resource in ("cpu", "memory")))
-            for name in figures
+            (name.replace("_", " "), *(_input(each, name, inputs) for each in ("cpu", "memory")), _INPUTS.get(name, ""))
+            for name in dict.fromkeys([*_INPUTS, *figures])
+            if name in figures
         ]
-        history = output.age(inputs.get("history_seconds"))
-        parts.append(output.table(["Input", ">CPU", ">Memory"], rows))
-        parts.append(
-            output.plain(f"Policy {offer.policy}, {history} of history, last sample {output.age(offer.age)} ago.")
-        )
+        history = span(inputs.get("history_seconds", 0))
+        parts += [
+            output.plain(""),
+            output.plain(f"The {offer.policy} policy has {history} of history, and these inputs:"),
+        ]
+        parts.append(output.table(["Input", ">CPU", ">Memory", "Meaning"], rows))
     return parts
 
 

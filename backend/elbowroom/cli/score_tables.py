@@ -5,15 +5,16 @@ from collections.abc import Iterable
 import click
 from rich.table import Table
 
+from elbowroom.backend.wording import SIGNAL_NAMES, joined, listed, sentence, span
 from elbowroom.cli import output
 from elbowroom.cli.options import option
 from elbowroom.v1.scoring_pb2 import NodeScore, PodDemand
 
 NO_NODES = "no node has reported yet: start an agent, or replay a trace"
 _BASES = {
-    "annotation": "its annotation",
+    "annotation": "from its annotation",
     "workload": "learned from its workload",
-    "requests": "its requests",
+    "requests": "from its requests",
     "default": "the default",
 }
 
@@ -28,7 +29,7 @@ def node_label(score: NodeScore) -> str:
 
 
 def score_table(scores: Iterable[NodeScore]) -> Table:
-    """A part that rests on a stand-in is named in the last column."""
+    """The last column says what a node does not measure itself."""
     scores = list(scores)
     scorers = sorted({scorer for score in scores for scorer in score.scorers})
     rows = [
@@ -47,27 +48,31 @@ def score_table(scores: Iterable[NodeScore]) -> Table:
 def demand_line(demand: PodDemand) -> str:
     parts = [
         f"{demand.cpu:g} CPUs ({_BASES[demand.cpu_basis]})",
-        f"{output.size(demand.memory_bytes)} ({_BASES[demand.memory_basis]})",
+        f"{output.size(demand.memory_bytes)} of memory ({_BASES[demand.memory_basis]})",
     ]
     if demand.HasField("memory_bytes_per_second"):
         basis = "the fleet's median for that much CPU" if demand.traffic_basis == "default" else None
-        parts.append(
-            f"{output.traffic(demand.memory_bytes_per_second, None)} ({basis or _BASES[demand.traffic_basis]})"
-        )
-    return ", ".join(parts)
+        traffic = output.traffic(demand.memory_bytes_per_second, None)
+        parts.append(f"{traffic} of memory traffic ({basis or _BASES[demand.traffic_basis]})")
+    return listed(parts)
 
 
 def pod_line(demand: PodDemand) -> str:
-    return f"Demand of {demand.workload or 'the pod'}: {demand_line(demand)}"
+    return f"{f'A pod of {demand.workload}' if demand.workload else 'The pod'} is counted as {demand_line(demand)}."
 
 
 def _note(score: NodeScore) -> str:
     notes = [f"refused: {score.refusal}"] if score.refusal else []
     if score.state != "fresh":
-        since = f"last sample {output.age(score.age)} ago" if score.HasField("age") else "no agent has reported"
-        notes.append(f"neutral score: {since}")
+        why = f"its last sample is {span(score.age)} old" if score.HasField("age") else "no agent has reported"
+        notes.append(f"{why}, so it gets the fleet's median score")
+    unmeasured = list(score.stand_ins)
     if score.memory_traffic_source == "estimated":
-        notes.append("memory traffic is estimated")
-    if score.stand_ins:
-        notes.append(f"stand-in for {', '.join(score.stand_ins).replace('_', ' ')}")
-    return "; ".join(notes)
+        notes.append("its memory traffic is only an estimate")
+        if "memory_traffic" in unmeasured:
+            unmeasured.remove("memory_traffic")
+            notes[-1] += ", so the fleet's higher median is used"
+    if unmeasured:
+        signals = listed([SIGNAL_NAMES.get(signal, signal) for signal in unmeasured])
+        notes.append(f"it does not report {signals}, so the fleet's median is used")
+    return sentence(joined(*notes)) if notes else ""

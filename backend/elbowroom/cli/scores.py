@@ -40,7 +40,8 @@ def command(
         output.show(score_table(response.scores))
         if any(score.state == "fresh" and not score.scorers for score in response.scores):
             output.show(
-                f"All are equal: no node has what the profile {response.profile} needs; see 'elbowroom explain'."
+                f"All scores are equal, because no node reports what the profile {response.profile!r} needs. "
+                "'elbowroom explain NODE' says what is missing."
             )
         if response.HasField("demand"):
             output.show(pod_line(response.demand))

@@ -65,7 +65,7 @@ async def test_no_nodes_at_all_is_told_from_none_fits_which_lists_every_reason(s
     response = await select(served, pod=TWO_CPUS)
     assert response.outcome == "none-fits" and not response.HasField("selected")
     assert {each.node: each.refusal for each in response.refused} == {
-        "small": "insufficient cpu: 2000m requested, 1000m free",
+        "small": "insufficient cpu: the pod requests 2000m and the node has 1000m free",
         "hot": "CPU use would be 75.0%, over the ceiling of 50%",
     }
 
@@ -105,7 +105,10 @@ async def test_an_explanation_adds_up_and_says_which_demand_was_used(served):
     manifest = {"kind": "Deployment", "metadata": {"name": "web", "namespace": "shop"}, "spec": {"template": template}}
     told = await served.stub.ExplainScore(pb.ExplainScoreRequest(node="a", pod={"manifest": json.dumps(manifest)}))
     assert told.score.score == pytest.approx(sum(part.weight * part.score for part in told.parts) / 8)
-    assert told.parts[0].detail == "4.00 used + 1.00 just placed + 3.00 for the pod of 16 CPUs = 50%"
+    assert told.parts[0].detail == (
+        "the node uses 4 of its 16 CPUs (25%). "
+        "Adding 1 CPU for pods that were just placed and 3 CPUs for this pod makes that 50%"
+    )
     assert told.demand == pb.PodDemand(
         cpu=3,
         cpu_basis="workload",

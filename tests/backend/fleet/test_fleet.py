@@ -126,7 +126,7 @@ def test_an_annotation_wins_over_the_settings_and_a_bad_one_is_named():
     facts = node_facts({names.HOST_SOCKETS_ANNOTATION: "1, 2-3", names.BANDWIDTH_ANNOTATION: "45 GB"}, stated)
     assert (facts.bandwidth, facts.host_uuid, facts.host_sockets) == (45e9, UUID, (1, 2, 3))
     assert facts.problems == (
-        "annotation elbowroom.io/memory-bandwidth: '45 GB' is not a quantity such as 250m, 1.5Gi or 45G",
+        "the annotation elbowroom.io/memory-bandwidth is ignored: '45 GB' is not a quantity such as 250m, 1.5Gi or 45G",
     )
 
 

@@ -31,7 +31,7 @@ def test_a_new_node_is_served_half_an_offer_at_its_first_sample_and_all_after_a_
     rig.run(5)
     first = rig.offer("a")
     assert (first.cpu_millicores, first.stepped) == (round(16000 * (0.8 - 0.25 - 0.03) / 2), False)
-    assert "provisional" in first.reason and "warm-up: cut by 50%" in first.reason
+    assert "provisional" in first.reason and cuts(rig) == ["warm-up"]
     rig.run(12 * 3600, interval=60)
     assert rig.offer("a").cpu_millicores == pytest.approx(0.75 * 8320, rel=0.005)
     rig.run(12.1 * 3600, interval=60)
@@ -115,7 +115,7 @@ def test_a_new_protected_pod_is_charged_its_request_until_it_is_sampled():
     assert rig.offer("a").cpu_millicores == 8800
     add_pod(rig, "big", started_at=None, requests=Resources(10_000, GIB))
     assert rig.offer("a").amounts == (0, pytest.approx(34.2 * GIB))
-    assert "default/big, not yet sampled" in rig.offer("a").reason
+    assert "not measured yet (default/big)" in rig.offer("a").reason
     rig.load("a", cpu=5, pods={"big": (1, 0)})
     rig.run(300)
     assert (rig.offer("a").cpu_millicores, cuts(rig)) == (7800, [])
@@ -137,7 +137,7 @@ def test_only_the_stalls_of_protected_pods_cut_the_offer(pod, reading, left):
     rig.load("a", pods={pod: reading}, cpu_pressure=0.9)
     rig.run(300)
     assert rig.offer("a").amounts == pytest.approx((8800 * left[0], 35.2 * GIB * left[1]))
-    assert ("stall: pod default/service waits" in rig.offer("a").reason) == (left != (1, 1))
+    assert ("because pod default/service waits" in rig.offer("a").reason) == (left != (1, 1))
 
 
 def test_where_no_pods_are_read_the_machines_stall_stands_in_unless_borrowers_run():
@@ -176,7 +176,7 @@ def test_a_node_whose_running_pods_cannot_be_seen_lends_nothing(pods):
     for number in range(20):
         add_pod(rig, f"pod-{number}")
     assert rig.offer("a").amounts == (0, 0)
-    assert "pod usage unknown: the API lists 20 running" in rig.offer("a").reason
+    assert "because the API server lists 20 running pods" in rig.offer("a").reason
 
 
 def test_stale_unknown_disabled_and_unmeasured_nodes_offer_nothing_and_say_why():
@@ -189,7 +189,32 @@ def test_stale_unknown_disabled_and_unmeasured_nodes_offer_nothing_and_say_why()
     rig.load("not measured", cpu=None)
     rig.run(600)
     for node in ("stale", "unknown", "disabled", "not measured"):
-        assert (rig.offer(node).amounts, rig.offer(node).reason.partition(":")[0]) == ((0, 0), node)
+        (step,) = rig.offer(node).steps
+        assert (step.amounts, step.name) == ((0, 0), node)
+        assert rig.offer(node).reason == f"nothing is offered, because {step.detail}"
+
+
+def test_the_reason_stands_alone_and_says_first_why_nothing_is_offered():
+    rig = Lending(policy="rolling-max", memory_watermark=0.7, warm_up=7200)
+    rig.load("a", memory_bytes_per_second=45e9)
+    rig.load("busy", cpu=12.5, memory=43)
+    rig.run(3600, interval=60)
+    policy = (
+        "node uses 25% of its CPU and 25% of its memory, not counting what it has lent. The rolling-max policy lends "
+        "what keeps total use under 80% of CPU and 70% of memory if the peak of the last 24 hours returns, "
+        "less a margin of 5%"
+    )
+    cold = "the policy has only 1.0 of the 2 hours of history that it needs for a full offer"
+    reduced = "The offer is reduced from 8 to 6 CPUs and from 25.6 to 19.2 GiB"
+    assert rig.offer("a").reason == f"the {policy}. {reduced}, because {cold}"
+    assert rig.offer("busy").reason.startswith("nothing is offered. The node uses 78% of its CPU")
+    assert rig.offer("busy").reason.endswith(f"That leaves nothing to lend. Also, {cold}")
+    rig.fleet.configure(60, {"a": NodeSettings(memory_bandwidth="48G")})
+    bus = "memory traffic is high: the memory bus moves 45 of its 48 GB/s (94%)"
+    assert rig.offer("a").reason == f"nothing is offered, because {bus}. Also, {cold}. The {policy}"
+    rig.fleet.configure(60, {})
+    rig.run(3600, interval=60)
+    assert rig.offer("a").reason == f"the {policy}"
 
 
 @pytest.mark.parametrize("change", ["policy", "size", "absence"])

@@ -101,7 +101,7 @@ def test_imported_history_warms_live_nodes_only_when_asked_and_stays_marked(star
         agents.nodes["late"] = LIVE
         wait_for(lambda: warmed() == {"early", "late"} and "resized does not warm" in backend.process.log)
         found = offers()
-        assert (found["early"]["origin"], "warm-up" in found["early"]["reason"]) == ("live", False)
+        assert (found["early"]["origin"], "for a full offer" in found["early"]["reason"]) == ("live", False)
         assert found["early"]["cpu_millicores"] > 1.8 * found["unasked"]["cpu_millicores"]
         assert sql(backend.database, "SELECT origin FROM systems WHERE name = 'early' ORDER BY origin") == [
             ("imported",),

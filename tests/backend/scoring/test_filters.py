@@ -28,10 +28,11 @@ def test_requests_must_fit_where_the_allocatable_is_known():
     tenant = world.bind("crowded", cpu=3)
     wanted = pod(cpu=2, memory=2 * GIB, extended=((GPU, 1),))
     assert world.refusals(wanted) == {
-        "no-gpu": f"insufficient {GPU}: 1 requested, 0 free",
-        "cordoned": "cordoned",
-        "crowded": "insufficient pods: 1 requested, 0 free; insufficient cpu: 2000m requested, 1000m free; "
-        "insufficient memory: 2048Mi requested, 1024Mi free",
+        "no-gpu": f"insufficient {GPU}: the pod requests 1 and the node has 0 free",
+        "cordoned": "the node is cordoned",
+        "crowded": "the node has no room for more pods; "
+        "insufficient cpu: the pod requests 2000m and the node has 1000m free; "
+        "insufficient memory: the pod requests 2048Mi and the node has 1024Mi free",
     }
     world.fleet.remove_pod(tenant.uid)
     assert world.refusals(wanted)["crowded"].startswith("insufficient memory")
@@ -51,7 +52,7 @@ def test_ceilings_are_off_by_default_and_count_the_pod_when_on():
     assert world.refusals(wanted) == {
         "cpu": "CPU use would be 81.2%, over the ceiling of 80%",
         "memory": "memory use would be 95.3%, over the ceiling of 90% (simulated data)",
-        "bus": "memory traffic would be 87.5%, over the ceiling of 20%",
+        "bus": "the load on the memory bus would be 87.5%, over the ceiling of 20%",
     }
 
 

@@ -34,7 +34,11 @@ def test_guests_are_scored_by_their_hosts_sockets_and_the_host_is_no_node(world)
     assert world.scores() == {"left": curve(0.75), "left-too": curve(0.75), "right": curve(0.25), "wide": curve(0.75)}
     by_ipc = world.scores(profile="bandwidth-per-ipc")
     assert by_ipc["right"] > by_ipc["left"] + 20
-    assert world.pipeline.explain("right").notes == ("traffic, IPC and L3 misses are those of its host host, socket 1",)
+    right, wide = world.pipeline.explain("right"), world.pipeline.explain("wide")
+    assert right.notes[0] == "its memory traffic, IPC and L3 cache misses are read on socket 1 of its host, host"
+    assert right.parts[0].detail == "the memory bus moves 8 of its 32 GB/s (25%)"
+    assert wide.parts[0].detail == "socket 0, the busiest, moves 24 of its 32 GB/s (75%)"
+    assert wide.notes[1].startswith("its memory bandwidth of 64 GB/s (32 for each of 2 sockets) is assumed")
     report_host(world, first=0)
     assert world.scores()["left"] == curve(0)
 
@@ -66,10 +70,10 @@ def test_a_silent_hosts_last_figures_are_not_used(world):
     assert world.scores()["left"] == curve(0.75)
     world.now += 2
     assert world.scores()["left"] == world.scores()["right"] == 50
-    assert "no fresh sample" in world.pipeline.explain("left").notes[0]
+    assert "is not reporting" in world.pipeline.explain("left").notes[0]
 
 
 def test_a_socket_that_the_host_lacks_means_the_whole_host_and_is_pointed_out(world):
     world.add_node("right", annotations={"elbowroom.io/host-uuid": HOST, "elbowroom.io/host-sockets": "2"})
     assert world.scores()["right"] == curve(0.75)
-    assert "its host reports no socket 2" in world.pipeline.explain("right").notes
+    assert "its host reports no socket 2" in world.pipeline.explain("right").notes[1]

@@ -67,13 +67,15 @@ def test_explain_names_the_neighbours_their_weight_and_the_readings(world):
     def detail(node, asked):
         return world.pipeline.explain(node, asked).parts[-1].detail
 
-    assert detail("n0", world.replica(CACHE)) == "skipped: no workload has been seen to harm another, in 320 readings"
+    assert detail("n0", world.replica(CACHE)) == (
+        "this scorer is skipped, because no workload has been seen to slow another in the 320 readings so far"
+    )
     world.fit()
-    assert "% by shop/Deployment/hog (1 pod, from 80 readings, 80 of them replayed)" in detail(
+    assert "% by shop/Deployment/hog (1 pod, learned from 80 readings, 80 of them replayed)" in detail(
         "n0", world.replica(CACHE)
     )
     assert "if it is as sensitive as the average workload" in detail("n0", pod(cpu=1))
-    assert "it would slow shop/Deployment/cache by 4" in detail("n1", world.replica(HOG))
+    assert "This pod would slow shop/Deployment/cache by 4" in detail("n1", world.replica(HOG))
     assert "shop/Deployment/hog" in detail("n0", None)
 
 

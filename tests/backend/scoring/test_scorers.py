@@ -127,7 +127,7 @@ def test_a_scorer_that_no_node_can_feed_is_skipped_and_says_so():
     told = world.pipeline.explain("vm")
     assert told.score.score == curve(0.5) and told.score.stand_ins == ()
     assert [part.scorer for part in told.parts if part.score is not None] == ["cpu", "memory"]
-    assert "no fresh node has memory traffic" in told.parts[1].detail
+    assert "no node reports memory traffic" in told.parts[1].detail
 
 
 @pytest.mark.parametrize("profile", ["default", "bandwidth-per-ipc"])
@@ -185,7 +185,7 @@ def test_stale_and_unknown_nodes_pass_the_ceilings_and_get_the_median_with_a_rea
     assert scores["d"] > scores["a"] > scores["e"]
     assert world.scores(pod(), names=["a", "e"])["a"] == approx(scores["a"])
     assert list(world.refusals(pod())) == ["e"]
-    assert "600 s old" in world.pipeline.explain("a").summary
+    assert "10 minutes old" in world.pipeline.explain("a").summary
     assert "no agent has reported" in world.pipeline.explain("c").summary
     assert [score.state for score in world.pipeline.overview().values()] == [
         "fresh",

@@ -43,7 +43,7 @@ async def test_a_restarted_backend_remembers_peaks_and_pressure(database):
     after = await replica(database, before.now)
     await after.keeper.restore()
     run(30, before, after, memory=48)  # under the watermark, but not yet recovered
-    assert "pressure" in after.offer("a").reason
+    assert after.offer("a").steps[-1].name == "pressure"
     assert after.offer("a").inputs["cpu_slow_peak"] == before.offer("a").inputs["cpu_slow_peak"] > 0.49
 
 
@@ -85,7 +85,7 @@ async def test_changes_of_over_a_tenth_are_stored_with_their_reasons(database):
     rows = (await database.run(recommendations.recent))[::-1]
     assert [row.cpu_millicores for row in rows] == [8800, 4800, 8800, 0]
     assert (rows[1].policy, rows[1].inputs["cpu_used"]) == ("koordinator", pytest.approx(8))
-    assert rows[-1].reason.startswith("stale")
+    assert "stopped reporting" in rows[-1].reason
 
 
 async def test_every_state_is_saved_in_turn_although_more_change_than_a_round_saves(database):

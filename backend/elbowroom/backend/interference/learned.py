@@ -36,12 +36,10 @@ class Interference:
         if not (cluster.watched or cluster.pods or self.evidence.size):
             return "pods have no names: give the backend --in-cluster or --kubeconfig, or replay a trace that has pods"
         if blind := shown.count((False, False)):
-            cause = (
-                f"{blind} of {len(shown)} nodes report neither IPC nor pressure for their pods, and so teach nothing"
-            )
+            cause = f"{blind} of {len(shown)} nodes report neither IPC nor pressure for pods, so nothing is learned"
             return f"{cause}: {_COUNTERS}, or use cgroup v2 with pressure stall information (boot with psi=1)"
         if half_blind := shown.count((False, True)):
-            cause = f"{half_blind} of {len(shown)} nodes report no IPC for their pods, and so teach only of CPU stalls"
+            cause = f"{half_blind} of {len(shown)} nodes report no IPC for pods, so only waits for CPU show harm there"
             return f"{cause}: {_COUNTERS}"
         if nameless := sum(ipc and not system.source.topology.cpu_model for system, (ipc, _) in self._shown.items()):
             cause = (

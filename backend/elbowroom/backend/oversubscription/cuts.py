@@ -12,7 +12,8 @@ from elbowroom.backend.oversubscription.offer import Tally
 from elbowroom.backend.oversubscription.outlook import Outlook, Pair
 from elbowroom.backend.oversubscription.policies.base import HOUR, Policy
 from elbowroom.backend.oversubscription.settings import OversubscriptionSettings
-from elbowroom.backend.scoring.bandwidth import hardware_under
+from elbowroom.backend.scoring.bandwidth import describe_load, hardware_under, sockets_under
+from elbowroom.backend.wording import counted
 
 
 class Stall(msgspec.Struct, frozen=True, gc=False):
@@ -37,7 +38,8 @@ def why_pod_use_is_unknown(system: System, cluster: Cluster) -> str | None:
     running = sum(pod.started_at is not None and pod.started_at < looked and not pod.terminating for pod in pods)
     if not running:
         return None
-    return f"the API lists {running} running, but {system.pods_unknown or 'the agent reports none'}"
+    cause = f" ({system.pods_unknown})" if system.pods_unknown else ""
+    return f"the API server lists {counted(running, 'running pod')} here, but their use is not known{cause}"
 
 
 def protected_stall(system: System, cluster: Cluster) -> Stall:
@@ -80,13 +82,15 @@ def cut_reserved(
     over_cpu = max(0.0, policy.terms[0].watermark * capacity[0] - cpu) if cpu else 0.0
     over_memory = max(0.0, policy.terms[1].watermark * capacity[1] - memory) if memory else 0.0
     if over_cpu or over_memory:
-        tally.subtract("reserved", (over_cpu, over_memory), "the node's allocatable is below the watermark")
+        detail = "pods would reach the Node's allocatable resources before the policy's limit on total use"
+        tally.subtract("reserved", (over_cpu, over_memory), detail)
 
 
 def cut_warm_up(tally: Tally, policy: Policy, outlook: Outlook) -> None:
     trust = outlook.trust(policy)
     if trust < 1:
-        detail = f"cut by {1 - trust:.0%} with {outlook.history / HOUR:.1f} of {policy.warm_up / HOUR:.3g} h of history"
+        seen, needed = outlook.history / HOUR, policy.warm_up / HOUR
+        detail = f"the policy has only {seen:.1f} of the {needed:.3g} hours of history that it needs for a full offer"
         tally.scale("warm-up", (trust, trust), detail)
 
 
@@ -96,7 +100,7 @@ def cut_unsampled(tally: Tally, cluster: Cluster, unsampled: Sequence[tuple[Clus
         cpu, memory = sum(demand.cpu for _, demand in protected), sum(demand.memory for _, demand in protected)
         first = protected[0][0]
         who = f"{first.namespace}/{first.name}" + (f" and {len(protected) - 1} more" if protected[1:] else "")
-        detail = f"{cpu:.2f} CPUs and {memory / 2**30:.1f} GiB kept for {who}, not yet sampled"
+        detail = f"{cpu:.2f} CPUs and {memory / 2**30:.1f} GiB are kept for new pods that are not measured yet ({who})"
         tally.subtract("new pods", (cpu, memory), detail)
 
 
@@ -112,15 +116,16 @@ def cut_traffic(
     tally: Tally, settings: OversubscriptionSettings, fleet: Fleet, system: System, now: float | None = None
 ) -> None:
     """Only against a capacity that an operator stated: a guessed one must not cost a node its offer."""
-    hardware = hardware_under(fleet, system, fleet.facts(system.name), system.observed_at if now is None else now)
+    facts = fleet.facts(system.name)
+    hardware = hardware_under(fleet, system, facts, system.observed_at if now is None else now)
     if hardware is None or not hardware.stated_bandwidth:
         return
     share = hardware.bus.worst_traffic / hardware.stated_bandwidth  # the busiest socket saturates first
     if share > settings.traffic_from:  # never so for traffic that is not measured, which is NaN
         left = _ramp(share, settings.traffic_from, settings.traffic_until)
-        estimated = "an estimated " if hardware.bus.estimated else ""
-        detail = f"at {estimated}{share:.0%} of the stated {hardware.stated_bandwidth / 1e9:g} GB/s"
-        tally.scale("memory traffic", (left, left), detail)
+        sockets = sockets_under(system, None if hardware.system is system else hardware.system, facts)
+        load = describe_load(hardware.bus, sockets, hardware.stated_bandwidth)
+        tally.scale("memory traffic", (left, left), f"memory traffic is high: {load}")
 
 
 def _ramp(value: float, start: float, end: float) -> float:

@@ -25,7 +25,7 @@ from elbowroom.backend.oversubscription.pressure import Pressure
 from elbowroom.backend.oversubscription.protected import ProtectedUse
 from elbowroom.backend.oversubscription.settings import OversubscriptionSettings
 from elbowroom.backend.readings import Reading, Sample
-from elbowroom.backend.wording import span
+from elbowroom.backend.wording import SIGNAL_NAMES, span
 
 _NOTHING = (0.0, 0.0)
 
@@ -83,13 +83,13 @@ class OfferEngine:
         inputs: dict[str, float] = {}
         stepped = False
         if state == "stale":
-            tally = Tally("stale", _NOTHING, f"the last sample is {age:.0f} s old")
+            tally = Tally("stale", _NOTHING, f"the node has stopped reporting: its last sample is {span(age)} old")
         elif not system.source.is_node:
-            tally = Tally("not a node", _NOTHING, "a hypervisor lends nothing itself")
+            tally = Tally("not a node", _NOTHING, "this is a hypervisor, and only Kubernetes nodes lend")
         elif not policy.enabled:
-            tally = Tally("disabled", _NOTHING, "the settings leave this node out")
+            tally = Tally("disabled", _NOTHING, "the settings turn lending off for this node")
         elif account is None or use is None:
-            tally = Tally("not measured", _NOTHING, "its samples lack CPU or memory use, or their capacity")
+            tally = Tally("not measured", _NOTHING, "the node's samples lack the use or capacity of CPU or memory")
         else:
             capacity, outlook = capacity_of(system.average), account.outlook
             if not outlook.fits(policy, capacity, now):
@@ -162,9 +162,11 @@ class OfferEngine:
             tally.scale("pod usage unknown", _NOTHING, cause)
         for terms, pressed in zip(policy.terms, account.pressure.pressed, strict=True):
             if terms.resource == "memory" and account.pressure.critical_level is not None:
-                tally.scale("pressure", _NOTHING, "memory is about to run out")
+                tally.scale("pressure", _NOTHING, "the node's memory is about to run out")
             elif pressed:
-                detail = f"total {terms.resource} use passed {terms.watermark:.0%}, and is not yet under"
+                detail = (
+                    f"total {SIGNAL_NAMES[terms.resource]} went over {terms.watermark:.0%} and is not yet back under"
+                )
                 tally.scale("pressure", _NOTHING, f"{detail} {terms.recovery:.0%}")
 
     def observe(self, system: System, sample: Sample) -> None:
@@ -230,11 +232,16 @@ Lender = OfferEngine  # its released name
 
 def _forecast(policy: Policy, outlook: Outlook, now: float, use: Pair, capacity: Pair) -> Tally:
     cpu, memory = outlook.serve(policy, now, use)
-    detail = f"protected use is {use[0]:.0%} of CPU and {use[1]:.0%} of memory"
+    detail = (
+        f"the node uses {use[0]:.0%} of its CPU and {use[1]:.0%} of its memory, not counting what it has lent. "
+        f"The {policy.name} policy lends {policy.rule}"
+    )
+    if not (cpu and memory):
+        detail += f". That leaves {'no memory' if cpu else 'no CPU' if memory else 'nothing'} to lend"
     if outlook.offers is None:
-        detail += ", provisional until the first step"
+        detail += f". The figure is provisional until the policy has seen {span(policy.terms[0].step)} of samples"
     if outlook.imported:
-        detail += f", warmed with {span(outlook.imported)} of imported history"
+        detail += f". The policy started from {span(outlook.imported)} of imported history"
     return Tally(policy.name, (cpu * capacity[0], memory * capacity[1]), detail)
 
 

@@ -1,19 +1,26 @@
 """An offer, with the steps that led to it."""
 
+from itertools import pairwise
+
 import msgspec
 
 from elbowroom.backend.fleet.fleet import State
 from elbowroom.backend.oversubscription.outlook import Pair
 from elbowroom.backend.sources import Origin
+from elbowroom.backend.wording import figure, joined
 
 
 class Step(msgspec.Struct, frozen=True, gc=False):
-    """The policy's figure or one cut, and what is on offer after it."""
+    """The policy's figure or one reduction, and what is on offer after it."""
 
     name: str
     cpu_millicores: int
     memory_bytes: int
-    detail: str
+    detail: str  # but for the policy's own step, a clause that can follow "because"
+
+    @property
+    def amounts(self) -> tuple[int, int]:
+        return self.cpu_millicores, self.memory_bytes
 
 
 class Offer(msgspec.Struct, frozen=True, gc=False):
@@ -43,7 +50,20 @@ class Offer(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def reason(self) -> str:
-        return "; ".join(f"{step.name}: {step.detail}" for step in self.steps)
+        """Every step in a few sentences that can stand alone. If nothing is offered, the cause of that comes first."""
+        first, *reductions = self.steps
+        if not any(self.amounts):
+            cause = next(step for step in self.steps if not any(step.amounts))
+            also = [f"also, {step.detail}" for step in reductions if step is not cause]
+            if cause.name == self.policy:
+                return joined("nothing is offered", first.detail, *also)
+            return joined(f"nothing is offered, because {cause.detail}", *also, first.detail if reductions else "")
+        causes = [step.detail for before, step in pairwise(self.steps) if step.amounts != before.amounts]
+        also = [f"also, {step.detail}" for before, step in pairwise(self.steps) if step.amounts == before.amounts]
+        units = zip(first.amounts, self.amounts, (1000, 2**30), ("CPUs", "GiB"), strict=True)
+        falls = [f"from {figure(a / size)} to {figure(b / size)} {unit}" for a, b, size, unit in units if a != b]
+        reduced = f"the offer is reduced {' and '.join(falls)}, because {', and because '.join(causes)}"
+        return joined(first.detail, reduced if causes else "", *also)
 
 
 class Tally:

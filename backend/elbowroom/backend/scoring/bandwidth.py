@@ -1,5 +1,6 @@
 """Which memory bus a node uses, and how much traffic that can carry. No counter tells the capacity."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -7,11 +8,14 @@ import numpy as np
 from elbowroom.backend.fleet.facts import NodeFacts
 from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.system import System
+from elbowroom.backend.readings import Reading
 from elbowroom.backend.scoring.signals import Bus, bus_of, bus_of_sockets, sockets_of
+from elbowroom.backend.wording import figure
 
 BYTES_PER_CPU = 2e9
 _MEMORY_SECONDS = 7 * 86400.0  # so that one broken counter does not flatten a whole model's scores for good
 _MAX_KINDS = 4096
+_UNEVEN = 1.005  # the busiest socket over the mean, from which it shows in a percentage
 
 
 class Capacity(NamedTuple):
@@ -37,6 +41,24 @@ def hardware_under(fleet: Fleet, system: System | None, facts: NodeFacts, now: f
     whole = fleet.facts(host.name).bandwidth
     bus = bus_of_sockets(host, sockets) if sockets else bus_of(host)
     return Hardware(host, bus, share, facts.bandwidth or (whole and whole * share))
+
+
+def sockets_under(system: System | None, host: System | None, facts: NodeFacts) -> Sequence[Reading]:
+    """Those whose traffic is the node's. `host` is None for a node that goes by its own counters."""
+    if host is not None:
+        return sockets_of(host, facts.host_sockets) or host.socket_averages
+    return system.socket_averages if system else ()
+
+
+def describe_load(bus: Bus[float], sockets: Sequence[Reading], capacity: float) -> str:
+    """A node's own load, in the same words for its score and for its offer."""
+    who, among = "the memory bus", 1
+    if sockets and bus.worst_traffic > _UNEVEN * bus.traffic:
+        busiest = max(sockets, key=lambda socket: socket.memory_bytes_per_second or 0.0)
+        who, among = f"socket {busiest.socket}, the busiest,", len(sockets)
+    moved, most = figure(bus.worst_traffic / among / 1e9), figure(capacity / among / 1e9)
+    estimated = "an estimated " if bus.estimated else ""
+    return f"{who} moves {estimated}{moved} of its {most} GB/s ({bus.worst_traffic / capacity:.0%})"
 
 
 class Peaks:

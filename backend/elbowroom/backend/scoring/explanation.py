@@ -5,12 +5,22 @@ import math
 import msgspec
 import numpy as np
 
+from elbowroom.backend import names
 from elbowroom.backend.fleet.demand import Demand
 from elbowroom.backend.fleet.placements import Placements
-from elbowroom.backend.scoring.bandwidth import Capacity
+from elbowroom.backend.scoring.bandwidth import BYTES_PER_CPU, Capacity
+from elbowroom.backend.scoring.filters import CEILINGS
 from elbowroom.backend.scoring.inputs import Inputs
 from elbowroom.backend.scoring.ranking import NodeScore, Ranking
 from elbowroom.backend.scoring.scorers import SCORERS
+from elbowroom.backend.wording import SIGNAL_NAMES, figure, joined, listed, span
+
+_STATE_IT = f"to state the real figure, annotate the Node with {names.BANDWIDTH_ANNOTATION}"
+_BASES = {
+    "stated": "is stated by an annotation or in the settings",
+    "sustained": joined("is assumed from the most that a machine of its CPU model and size has sustained", _STATE_IT),
+    "assumed": joined(f"is assumed, at {BYTES_PER_CPU / 1e9:g} GB/s for each CPU", _STATE_IT),
+}
 
 
 class Part(msgspec.Struct, frozen=True):
@@ -51,6 +61,7 @@ def explanation(ranking: Ranking, refusal: str, placements: Placements, notes: l
     weighed = [name for name in SCORERS if ranking.profile.weights.get(name)] if score.state == "fresh" else []
     parts = tuple(_part(ranking, name) for name in weighed)
     summary, bandwidth = _summary(score, ranking), capacity_of(ranking.inputs)
+    notes = [*notes, *_bus_notes(ranking, bandwidth)]
     return Explanation(score, ranking.profile_name, summary, parts, refusal, bandwidth, placed, tuple(notes))
 
 
@@ -64,18 +75,38 @@ def capacity_of(inputs: Inputs) -> Capacity | None:
     return Capacity(capacity, "sustained" if capacity > about.bandwidth[0] else "assumed")
 
 
+def _bus_notes(ranking: Ranking, capacity: Capacity | None) -> list[str]:
+    """Where the node's capacity comes from, if any figure is held against it, and why a refusal has another load."""
+    inputs = ranking.inputs
+    if capacity is None or not ranking.fresh[0]:
+        return []
+    scored = "memory-bandwidth" in ranking.parts
+    if math.isnan(inputs.bus.traffic[0]) and (capacity.basis == "assumed" or not scored):
+        return []
+    total, sockets = capacity.bytes_per_second / 1e9, len(inputs.first_readings()[1])
+    each = f" ({figure(total / sockets)} for each of {sockets} sockets)" if sockets > 1 else ""
+    notes = [f"its memory bandwidth of {figure(total)} GB/s{each} {_BASES[capacity.basis]}"]
+    unknown_pods = inputs.demand.traffic is None or inputs.placed.cpu_of_unknown_traffic[0]
+    refused = ranking.verdicts[0] & CEILINGS["memory-bandwidth"].bit
+    if scored and refused and (unknown_pods or inputs.lacks("memory_traffic")[0]):
+        notes.append("the refusal gives another load than the score, because the fleet's median never refuses a node")
+    return notes
+
+
 def _part(ranking: Ranking, name: str) -> Part:
     scorer, weight = SCORERS[name], ranking.profile.weights[name]
     if name not in ranking.parts:
-        needs = " and ".join(scorer.signals).replace("_", " ")
-        why = scorer.why_skipped(ranking.inputs) if scorer.why_skipped else f"no fresh node has {needs} figures"
-        return Part(name, weight, None, f"skipped: {why}")
+        needs = listed([SIGNAL_NAMES[signal] for signal in scorer.signals])
+        why = scorer.why_skipped(ranking.inputs) if scorer.why_skipped else f"no node reports {needs}"
+        return Part(name, weight, None, f"this scorer is skipped, because {why}")
     stand_in = any(ranking.inputs.lacks(signal)[0] for signal in scorer.signals)
     return Part(name, weight, float(ranking.parts[name][0]), scorer.describe(ranking.inputs), stand_in)
 
 
 def _summary(score: NodeScore, ranking: Ranking) -> str:
-    if score.state == "fresh":
-        return "the weighted mean of its scorers" if ranking.parts else "no scorer has a say, so all nodes are equal"
-    why = "no agent has reported for it" if score.age is None else f"its last sample is {score.age:.0f} s old"
-    return f"{why}, so it gets the median score of the fresh nodes, or 50 when there are none"
+    if score.state != "fresh":
+        why = "no agent has reported for it" if score.age is None else f"its last sample is {span(score.age)} old"
+        return f"{why}, so it gets the median score of the nodes that are reporting, or 50 if there are none"
+    if not ranking.parts:
+        return "no scorer has any data to go by, so all nodes get the same score"
+    return "the score is the weighted mean of what the scorers give"

@@ -38,7 +38,7 @@ def _traffic(inputs: Inputs) -> Column:
 CEILINGS: Mapping[str, Ceiling] = {
     "cpu": Ceiling(8, "CPU use", _cpu),
     "memory": Ceiling(16, "memory use", _memory),
-    "memory-bandwidth": Ceiling(32, "memory traffic", _traffic),
+    "memory-bandwidth": Ceiling(32, "the load on the memory bus", _traffic),
 }
 OVERLOADED = sum(ceiling.bit for ceiling in CEILINGS.values())
 
@@ -64,12 +64,15 @@ def reasons(inputs: Inputs, found: Verdicts, ceilings: Mapping[str, float]) -> l
     """For each node, why it is refused, or nothing."""
     if not some(found):
         return [""] * len(found)
-    said: list[list[str]] = [["cordoned"] if verdict & CORDONED else [] for verdict in found.tolist()]
+    said: list[list[str]] = [["the node is cordoned"] if verdict & CORDONED else [] for verdict in found.tolist()]
     if some(found & FULL):
         for resource, wanted, requested, allocatable in _needs(inputs, inputs.booked()):
+            lacks = f"insufficient {resource}: the pod requests {_amount(resource, wanted)} and the node has"
             for index in np.flatnonzero((found & FULL > 0) & (requested + wanted > allocatable)).tolist():
                 free = _amount(resource, max(float(allocatable[index] - requested[index]), 0))
-                said[index].append(f"insufficient {resource}: {_amount(resource, wanted)} requested, {free} free")
+                said[index].append(
+                    "the node has no room for more pods" if resource == "pods" else f"{lacks} {free} free"
+                )
     would = "is" if inputs.question.requests is None else "would be"
     for name, limit in ceilings.items():
         ceiling = CEILINGS[name]

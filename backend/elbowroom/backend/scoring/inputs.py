@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from elbowroom.backend.fleet.cluster import ClusterPod, Resources
 from elbowroom.backend.fleet.demand import Demand
 from elbowroom.backend.fleet.placements import NO_LOAD, Load
+from elbowroom.backend.readings import Reading
 from elbowroom.backend.scoring.requests import Booked
 from elbowroom.backend.scoring.signals import Column, Mask, Rows, some
 from elbowroom.backend.scoring.table import Table
@@ -75,6 +76,10 @@ class Inputs:
         """Those that `neighbours` counts on the first node."""
         own, guessed = self._table.pods_on(self._table.names[self.rows[0]])
         return [*own, *(guessed if self.question.guesses else ())]
+
+    def first_readings(self) -> tuple[Reading, Sequence[Reading]]:
+        """The first node's machine, and the sockets under it."""
+        return self._table.readings(self._table.names[self.rows[0]])
 
     def booked(self) -> Booked[Column]:
         return Booked(*self._table.booked.take(self.rows, axis=0).T)

@@ -19,6 +19,7 @@ from elbowroom.backend.scoring.signals import Column, Mask, Rows, some
 from elbowroom.backend.scoring.stopwatch import Stopwatch
 from elbowroom.backend.scoring.typical import median
 from elbowroom.backend.state import FleetState
+from elbowroom.backend.wording import listed
 from elbowroom.v1.errors import ElbowroomError
 
 NEUTRAL = 50.0
@@ -126,13 +127,17 @@ class Pipeline:
         notes = list(facts.problems)
         if host is not None:
             missing = set(facts.host_sockets) - {socket.socket for socket in host.socket_averages}
-            sockets = ",".join(map(str, facts.host_sockets))
-            where = f"socket {sockets}" if sockets and not missing else "all sockets"
-            notes.append(f"traffic, IPC and L3 misses are those of its host {host.name}, {where}")
-            notes += [f"its host reports no socket {min(missing)}"] if missing else []
-            notes += [] if node in self.fleet.nodes else ["it has no agent, so CPU use is that of those sockets too"]
+            sockets = listed([str(socket) for socket in facts.host_sockets])
+            where = (
+                f"socket{'s' * (len(facts.host_sockets) > 1)} {sockets}" if sockets and not missing else "all sockets"
+            )
+            notes.append(f"its memory traffic, IPC and L3 cache misses are read on {where} of its host, {host.name}")
+            if missing:
+                notes.append(f"its host reports no socket {min(missing)}, so all of the host's sockets are counted")
+            if node not in self.fleet.nodes:
+                notes.append("it has no agent of its own, so its CPU use is also read on those sockets")
         elif facts.host_uuid is not None:
-            notes.append(f"its host {facts.host_uuid} has no fresh sample: run 'elbowroom agent --no-node' there")
+            notes.append(f"its host {facts.host_uuid} is not reporting: run 'elbowroom agent --no-node' there")
         return notes
 
 

@@ -14,8 +14,9 @@ from elbowroom.backend.fleet.fleet import Fleet
 from elbowroom.backend.fleet.placements import NO_LOAD, PendingLoad, Placements
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.interference.learned import Interference
+from elbowroom.backend.readings import Reading
 from elbowroom.backend.scoring import signals
-from elbowroom.backend.scoring.bandwidth import BYTES_PER_CPU, Peaks, hardware_under
+from elbowroom.backend.scoring.bandwidth import BYTES_PER_CPU, Peaks, hardware_under, sockets_under
 from elbowroom.backend.scoring.guests import Guests
 from elbowroom.backend.scoring.requests import NOTHING_BOOKED, Requests
 from elbowroom.backend.scoring.signals import NAN, NO_BUS, NO_MACHINE, Bus, Column, Machine, Mask, Rows
@@ -92,6 +93,12 @@ class Table:
         system = self._fleet.nodes.get(name)
         own = self._fleet.pods_of(system) if system else self._fleet.cluster.pods_on(name)
         return own.values(), [pod for pod, _ in self._placements.guessed.on(name)]
+
+    def readings(self, name: str) -> tuple[Reading, Sequence[Reading]]:
+        """The averages that a node's row was made from: its machine's, and those of the sockets under it."""
+        system = self._fleet.nodes.get(name)
+        sockets = sockets_under(system, self.hosted.get(name), self._fleet.facts(name))
+        return system.average if system else Reading(), sockets
 
     def count_neighbours(self, name: str) -> None:
         """No filter reads these, so the row keeps its generation."""

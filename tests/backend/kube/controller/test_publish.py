@@ -61,7 +61,7 @@ async def test_a_stale_node_stops_offering_but_never_shows_less_than_its_pods_ho
     rig.loads.clear()
     await rig.act(after=65)
     assert advertised(kube) == {CPU: 8500, MEMORY: 0}
-    assert "stale" in (await rig.actions("withdraw"))[0].reason
+    assert "stopped reporting" in (await rig.actions("withdraw"))[0].reason
 
     rig.add_pod("raced-in", requests={CPU: 100})
     kube.request("DELETE", "/api/v1/namespaces/default/pods/holder")  # terminating, and still there

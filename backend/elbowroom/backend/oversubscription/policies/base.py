@@ -1,5 +1,6 @@
 """What every policy answers. Use, offers and watermarks are shares of a node's capacity, and times are seconds."""
 
+import functools
 from collections.abc import Mapping
 from typing import ClassVar
 
@@ -44,7 +45,7 @@ class Forecast(msgspec.Struct, array_like=True, gc=False):
         return {}
 
 
-class Policy(msgspec.Struct, frozen=True):
+class Policy(msgspec.Struct, frozen=True, dict=True):
     """A policy with its settings filled in. The class attributes are its own defaults."""
 
     forecast: ClassVar[type[Forecast]]
@@ -58,6 +59,15 @@ class Policy(msgspec.Struct, frozen=True):
     terms: tuple[Terms, Terms]
     warm_up: float
     pressure_after: float
+
+    @functools.cached_property
+    def rule(self) -> str:
+        """What it lends, in words. Every offer quotes it, so it is made once."""
+        cpu, memory = (f"{terms.watermark:.0%}" for terms in self.terms)
+        return self._lends(cpu if cpu == memory else f"{cpu} of CPU and {memory} of memory", self.terms[0].parameters)
+
+    def _lends(self, watermarks: str, parameters: Mapping[str, float]) -> str:
+        return f"what keeps total use under {watermarks}"
 
     def takes_part(self, labels: Mapping[str, str]) -> bool:
         """Whether the controller may publish and evict on a node with these labels."""

@@ -19,3 +19,7 @@ class Koordinator(Policy, frozen=True):
     default_watermarks = (0.8, 0.7)
     default_recovery_margins = (0.1, 0.02)
     default_parameters: ClassVar[Mapping[str, float]] = {"cpu_threshold": 0.6, "memory_threshold": 0.65}
+
+    def _lends(self, watermarks: str, parameters: Mapping[str, float]) -> str:
+        cpu, memory = parameters["cpu_threshold"], parameters["memory_threshold"]
+        return f"what is unused below {cpu:.0%} of CPU and {memory:.0%} of memory"

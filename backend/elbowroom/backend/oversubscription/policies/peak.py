@@ -13,6 +13,7 @@ A miss is an offer, made an hour ago, that was above 0 and passed L when added t
 """
 
 import math
+from collections.abc import Mapping
 
 import msgspec
 
@@ -92,3 +93,6 @@ class PeakForecast(Forecast):
 
 class Peak(Policy, frozen=True):
     forecast = PeakForecast
+
+    def _lends(self, watermarks: str, parameters: Mapping[str, float]) -> str:
+        return f"what keeps total use under {watermarks} if recent peaks return, less a safety margin"

@@ -32,3 +32,7 @@ class RollingMaxForecast(Forecast):
 class RollingMax(Policy, frozen=True):
     forecast = RollingMaxForecast
     default_parameters: ClassVar[Mapping[str, float]] = {"margin": 0.05}
+
+    def _lends(self, watermarks: str, parameters: Mapping[str, float]) -> str:
+        margin = f"less a margin of {parameters['margin']:.0%}"
+        return f"what keeps total use under {watermarks} if the peak of the last 24 hours returns, {margin}"

@@ -45,3 +45,6 @@ class Volcano(Policy, frozen=True):
     def takes_part(self, labels: Mapping[str, str]) -> bool:
         """Volcano's own label can keep a node out, but only ours lets one in."""
         return super().takes_part(labels) and labels.get(_LABEL) != "false"
+
+    def _lends(self, watermarks: str, parameters: Mapping[str, float]) -> str:
+        return f"{parameters['ratio']:.0%} of what is idle"

@@ -13,6 +13,7 @@ from elbowroom.backend.interference.figures import Figures
 from elbowroom.backend.scoring.inputs import Inputs
 from elbowroom.backend.scoring.signals import Column
 from elbowroom.backend.scoring.typical import filled
+from elbowroom.backend.wording import counted, joined
 
 _CAUSED_WEIGHT = 1 / 3  # docs/benchmarks.md has what this costs and gains
 _MOST_NAMED = 3
@@ -41,23 +42,24 @@ def cpus(inputs: Inputs) -> Column:
 
 def describe(inputs: Inputs) -> str:
     pod, (suffered, _) = _asked(inputs), costs(inputs)
-    slowed = f"the pod would be slowed by an estimated {_share(suffered[0])}"
+    slowed = f"the pods here would slow this pod by an estimated {_share(suffered[0])}"
     slowed += ", if it is as sensitive as the average workload" * (pod.sensitivity is None)
-    sentences = [f"{slowed}: {_harmful(inputs)}" if suffered[0] else "no pod there is known to slow this one"]
+    sentences = [f"{slowed}: {_harmful(inputs)}" if suffered[0] else "no pod here is known to slow this pod"]
     if pod.pressure and (others := _neighbours(inputs)):
         each = sorted(others, key=lambda other: -other[1] * other[2].exposure)[:_MOST_NAMED]
         victims = [f"{name} by {_share(pod.pressure * f.exposure / cpus(inputs)[0])}" for name, _, f in each]
-        sentences.append(f"it would slow {', '.join(victims)}{_more(others)} ({_basis(pod)} of its own workload)")
-    return "; ".join(filter(None, [*sentences, inputs.interference.hindrance()]))
+        sentences.append(f"this pod would slow {', '.join(victims)}{_more(others)} ({_basis(pod, ' of its workload')})")
+    return joined(*sentences, inputs.interference.hindrance())
 
 
 def why_skipped(inputs: Inputs) -> str:
     learned = inputs.interference
     if not learned.has_harm:
-        seen = f"no workload has been seen to harm another, in {learned.evidence.size} readings"
-        return "; ".join(filter(None, (seen, learned.hindrance())))
+        seen = f"no workload has been seen to slow another in the {counted(learned.evidence.size, 'reading')} so far"
+        return joined(seen, learned.hindrance())
     harmful = _harmful(inputs)
-    return "it scores for a pod, and none was given" + (f". An average one would be slowed: {harmful}" * bool(harmful))
+    average = f"a pod of average sensitivity would be slowed here: {harmful}" * bool(harmful)
+    return joined("it depends on the pod to be placed, and none was given", average)
 
 
 def _asked(inputs: Inputs) -> Figures:
@@ -74,7 +76,7 @@ def _harmful(inputs: Inputs) -> str:
     found = sorted((each for each in _neighbours(inputs) if each[2].pressure), key=lambda e: -e[1] * e[2].pressure)
     scale = _asked(inputs).exposure / cpus(inputs)[0]
     named = [
-        f"{_share(scale * count * each.pressure)} by {name} ({count} pod{'s' * (count > 1)}, {_basis(each)})"
+        f"{_share(scale * count * each.pressure)} by {name} ({counted(count, 'pod')}, {_basis(each)})"
         for name, count, each in found[:_MOST_NAMED]
     ]
     return ", ".join(named) + _more(found)
@@ -84,9 +86,9 @@ def _more(found: list[tuple[str, int, Figures]]) -> str:
     return f", and {len(found) - _MOST_NAMED} more" if len(found) > _MOST_NAMED else ""
 
 
-def _basis(figures: Figures) -> str:
+def _basis(figures: Figures, whose: str = "") -> str:
     replayed = f", {figures.replayed_readings} of them replayed" if figures.replayed_readings else ""
-    return f"from {figures.readings} readings{replayed}"
+    return f"learned from {figures.readings} readings{whose}{replayed}"
 
 
 def _share(logarithm: float) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from elbowroom.backend.fleet.cluster import Resources
 from elbowroom.backend.scoring.inputs import Inputs
 from elbowroom.backend.scoring.signals import Column
+from elbowroom.backend.wording import listed
 
 
 def score(inputs: Inputs) -> Column | None:
@@ -21,7 +22,12 @@ def score(inputs: Inputs) -> Column | None:
 
 def describe(inputs: Inputs) -> str:
     weighed = (resource for resource, weight in inputs.question.resource_weights.items() if weight)
-    return "unrequested: " + ", ".join(f"{name} {_unrequested(inputs, name)[0]:.0%}" for name in weighed)
+    left = listed([f"{_unrequested(inputs, name)[0]:.0%} of {name}" for name in weighed])
+    if inputs.lacks("allocatable")[0]:
+        return f"the Node's allocatable resources are not known, so the fleet's median is used: {left} unrequested"
+    if inputs.question.requests is None:
+        return f"the pods' requests leave {left} free"
+    return f"with this pod, the requests would leave {left} free"
 
 
 def _unrequested(inputs: Inputs, resource: str) -> Column:

@@ -5,6 +5,7 @@ import math
 from elbowroom.backend.scoring.inputs import Inputs, known
 from elbowroom.backend.scoring.signals import Column
 from elbowroom.backend.scoring.typical import filled
+from elbowroom.backend.wording import figure, joined
 
 
 def cache(inputs: Inputs) -> Column | None:
@@ -21,12 +22,27 @@ def per_ipc(inputs: Inputs) -> Column | None:
 
 def describe_cache(inputs: Inputs) -> str:
     times = _misses_per_byte(inputs)[0] / inputs.typical.misses_per_l3_byte
-    return f"L3 misses for each byte of L3 are {times:.2f} times the fleet's median"
+    if inputs.lacks("l3_misses")[0]:
+        placed = f"pods that were just placed make that {figure(times)} times the median" * bool(times > 1)
+        return joined("L3 cache misses are not measured here, so the fleet's median is used", placed)
+    return f"for its size, the L3 cache misses {figure(times)} times as often as the fleet's median"
 
 
 def describe_per_ipc(inputs: Inputs) -> str:
-    traffic, ipc, scale = _traffic(inputs)[0] / 1e9, _ipc(inputs)[0], inputs.typical.traffic_per_ipc / 1e9
-    return f"{traffic:.2f} GB/s / IPC {ipc:.2f} = {traffic / ipc:.2f}; the fleet's median is {scale:.2f}"
+    traffic, ipc, own = _traffic(inputs)[0], _ipc(inputs)[0], inputs.bus.traffic[0]
+    times = traffic / ipc / inputs.typical.traffic_per_ipc
+    source = "the traffic is an estimate, which is only a lower bound" * bool(inputs.bus.estimated[0])
+    if inputs.traffic(worst=False)[0] != own:
+        why = f"the node's own estimate of {figure(own / 1e9)} GB/s is only a lower bound"
+        why = "memory traffic is not measured here" if math.isnan(own) else why
+        source = f"{why}, so the fleet's median for as many busy CPUs is used"
+    return joined(
+        f"the score counts {figure(traffic / 1e9)} GB/s of memory traffic at {ipc:.2f} instructions per cycle (IPC)",
+        f"traffic divided by IPC is {figure(times)} times the fleet's median, and lower is better",
+        source,
+        "the traffic includes pods that were just placed" * bool(inputs.placed_traffic()[0]),
+        "IPC is not measured here, so the fleet's median is used" * bool(inputs.lacks("ipc")[0]),
+    )
 
 
 def _misses_per_byte(inputs: Inputs) -> Column:

@@ -7,6 +7,9 @@ import numpy as np
 from elbowroom.backend.scoring.inputs import Inputs
 from elbowroom.backend.scoring.signals import Column
 from elbowroom.backend.scoring.typical import filled
+from elbowroom.backend.wording import joined
+
+_SHOWS = 0.005  # a smaller share is printed as 0%
 
 
 def score(inputs: Inputs) -> Column | None:
@@ -17,8 +20,27 @@ def score(inputs: Inputs) -> Column | None:
 
 
 def describe(inputs: Inputs) -> str:
-    named = zip(("worst pressure", "stolen"), _shares(inputs), strict=True)
-    return ", ".join(f"{name} {share[0]:.0%}" for name, share in named if not np.isnan(share[0]))
+    pressure, stolen = (float(share[0]) for share in _shares(inputs))
+    waits = "" if math.isnan(pressure) else _describe_waits(inputs, pressure)
+    if math.isnan(stolen) or (waits and stolen < _SHOWS):
+        return waits
+    steals = f"the hypervisor takes {stolen:.0%} of the CPU time"
+    if math.isnan(inputs.machine.stolen[0]):
+        steals = f"steal time is not measured here, so the fleet's median of {stolen:.0%} is used"
+    return joined(waits, steals, "the larger of the two counts" if waits else "")
+
+
+def _describe_waits(inputs: Inputs, pressure: float) -> str:
+    if inputs.lacks("pressure")[0]:
+        return (
+            f"the time that tasks spend waiting is not measured here, so the fleet's median of {pressure:.0%} is used"
+        )
+    waits = f"tasks wait {pressure:.0%} of the time for CPU, memory or I/O, whichever is worst"
+    machine = inputs.first_readings()[0]
+    whole = max(share or 0.0 for share in (machine.cpu_pressure, machine.memory_pressure, machine.io_pressure))
+    if whole - pressure < _SHOWS:
+        return waits
+    return joined(waits, "that leaves out pods that wait for their own limits or run on lent capacity")
 
 
 def _shares(inputs: Inputs) -> tuple[Column, Column]:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elbowroom.backend.scoring.bandwidth import BYTES_PER_CPU
+from elbowroom.backend.scoring.bandwidth import BYTES_PER_CPU, describe_load
 from elbowroom.backend.scoring.inputs import Inputs
-from elbowroom.backend.scoring.signals import Column, some
+from elbowroom.backend.scoring.signals import Bus, Column, some
 from elbowroom.backend.scoring.typical import filled
+from elbowroom.backend.wording import figure, joined, listed
 
 
 class _Use(NamedTuple):
@@ -27,11 +28,14 @@ class _Use(NamedTuple):
         u = self.share()
         return 100 / (1 + u * u * u)
 
-    def describe(self, unit: str, size: float, used: str = "used") -> str:
-        terms = [f"{self.used[0] / size:.2f} {used}"]
-        terms += [f"{self.placed[0] / size:.2f} just placed"] if self.placed[0] else []
-        terms += [f"{self.pod / size:.2f} for the pod"] if self.pod else []
-        return f"{' + '.join(terms)} of {self.capacity[0] / size:.4g} {unit} = {self.share()[0]:.0%}"
+    def present(self, unit: str, size: float, whose: str = "") -> str:
+        used, capacity = self.used[0], self.capacity[0]
+        return f"{figure(used / size)} of {whose}{figure(capacity / size)} {unit} ({used / capacity:.0%})"
+
+    def added(self, unit: str, size: float) -> str:
+        amounts = (self.placed[0], "pods that were just placed"), (self.pod, "this pod")
+        terms = [f"{figure(amount / size)} {unit} for {whom}" for amount, whom in amounts if amount]
+        return f"adding {listed(terms)} makes that {self.share()[0]:.0%}".replace(" 1 CPUs", " 1 CPU") if terms else ""
 
 
 def cpu(inputs: Inputs) -> Column | None:
@@ -48,22 +52,46 @@ def bandwidth(inputs: Inputs) -> Column | None:
 
 
 def describe_cpu(inputs: Inputs) -> str:
-    return _cpu(inputs).describe("CPUs", 1)
+    use = _cpu(inputs)
+    now = f"the node uses {use.present('CPUs', 1, 'its ')}"
+    if inputs.lacks("cpu")[0]:
+        now = f"{_unmeasured('CPU', inputs.machine.cpu_used)}: {use.present('CPUs', 1)}"
+    return joined(now, use.added("CPUs", 1))
 
 
 def describe_memory(inputs: Inputs) -> str:
-    return _memory(inputs).describe("GiB", 2**30)
+    use, installed = _memory(inputs), inputs.first_readings()[0].memory_capacity
+    now = f"the node uses {use.present('GiB', 2**30, 'its ')}"
+    if inputs.lacks("memory")[0]:
+        now = f"{_unmeasured('memory', inputs.machine.memory_used)}: {use.present('GiB', 2**30)}"
+    elif installed and figure(use.capacity[0] / 2**30) != figure(installed / 2**30):
+        limit = f"it has {figure(installed / 2**30)} GiB, but its pods would reach the Node's allocatable memory first"
+        now = joined(f"the node uses {use.present('GiB', 2**30, 'a usable ')}", limit)
+    return joined(now, use.added("GiB", 2**30))
 
 
 def describe_bandwidth(inputs: Inputs) -> str:
-    used = "used"
-    if inputs.lacks("memory_traffic")[0]:
-        used = "typical for its busy CPUs"
-    elif inputs.bus.estimated[0]:
-        used = "estimated"
-    elif inputs.bus.worst_traffic[0] > 1.005 * inputs.bus.traffic[0]:
-        used = f"if every socket were as busy as the worst ({inputs.bus.traffic[0] / 1e9:.2f} in all)"
-    return _bandwidth(inputs).describe("GB/s", 1e9, used)
+    """The node's own load comes first, as every other view has it. Where the score uses another, it says why."""
+    use, bus = _bandwidth(inputs), Bus(*(float(column[0]) for column in inputs.bus))
+    sockets, capacity = inputs.first_readings()[1], float(inputs.bandwidth()[0])
+    medians = "median traffic" if use.capacity[0] == capacity else "median traffic and capacity"
+    alike = "" if math.isnan(bus.busy_cpus) else " for a node like this with as many busy CPUs"
+    instead = f"so the score uses the fleet's {medians}{alike}: {use.present('GB/s', 1e9)}"
+    if math.isnan(bus.traffic):
+        return joined(f"memory traffic is not measured here, {instead}", use.added("GB/s", 1e9))
+    said = [describe_load(bus, sockets, float(use.capacity[0]) if math.isnan(capacity) else capacity)]
+    if math.isnan(capacity):
+        said.append("the node's size is not known, so that capacity is assumed")
+    if bus.estimated:
+        said.append("the estimate is only a lower bound" + f", {instead}" * bool(inputs.lacks("memory_traffic")[0]))
+    added = use.added("GB/s", 1e9)
+    return joined(*said, f"{added}, if the traffic spreads evenly over the sockets" if added and sockets[1:] else added)
+
+
+def _unmeasured(resource: str, used: Column) -> str:
+    return (
+        f"{resource} {'use' if math.isnan(used[0]) else 'capacity'} is not measured here, so the fleet's median is used"
+    )
 
 
 def _cpu(inputs: Inputs) -> _Use:
