@@ -2,13 +2,14 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import json
 import random
 import threading
 import time
 import urllib.parse
 
-from elbowroom.backend.fleet.cluster import ClusterNode, ClusterPod
+from elbowroom.backend.fleet.cluster import ClusterNode, ClusterPod, Resources
 from elbowroom.backend.readings import SIGNALS, Reading, Sample
 from elbowroom.backend.server import Options, running
 from elbowroom.backend.sources import Claim, Source, Topology
@@ -19,6 +20,7 @@ from tests.support.processes import Processes
 # Every character that means something to HTML, a URL, a terminal's markup or Prometheus.
 ODD_NAME = '<b id="x">[red]a&b\\/#?%20</b>'
 ODD_POD = "<img src=x>"
+WEB, HOG = "shop/Deployment/storefront", f"shop/Job/{ODD_POD}"
 SETTINGS = {"stale_after": 3600, "nodes": {"busy": {"memory_bandwidth": "40G"}}}
 
 
@@ -61,6 +63,16 @@ class Hosted(Backend):
 
         return asyncio.run_coroutine_threadsafe(run(), self._loop).result(120)
 
+    @contextlib.contextmanager
+    def frozen(self):
+        """Connections are accepted, and nothing is answered."""
+        thawed = threading.Event()
+        self._loop.call_soon_threadsafe(thawed.wait)
+        try:
+            yield
+        finally:
+            thawed.set()
+
     def api(self, path, **query):
         return json.loads(self.get(f"/api/{path}?{urllib.parse.urlencode(query)}"))
 
@@ -86,8 +98,11 @@ def report_varied_fleet(backend):
     fleet = backend.parts.fleet
     for name in ("busy", "agentless"):
         backend.call(fleet.put_node, ClusterNode(name))
-    for uid, name, borrower in (("hog", ODD_POD, True), ("victim", "web", False)):
-        backend.call(fleet.put_pod, ClusterPod(uid, "shop", name, "busy", evictable=borrower, started_at=0.0))
+    for uid, name, workload, borrower in (("hog", ODD_POD, HOG, True), ("victim", "web", WEB, False)):
+        pod = ClusterPod(
+            uid, "shop", name, "busy", workload, Resources(4000, 2 * GIB), evictable=borrower, started_at=0.0
+        )
+        backend.call(fleet.put_pod, pod)
     backend.report(source("busy", sockets=2), *(_busy(age) for age in range(3000, -1, -15) if not 1200 < age < 1800))
     unavailable = {"quantity": "cycles", "state": "unavailable", "cause": "no PMU", "remedy": "use the host's"}
     twins = derive_uuid("test", "twins")
@@ -118,3 +133,13 @@ def fill(fleet, nodes):
     for name in (f"node-{number}" for number in range(nodes)):
         system = fleet.admit(Source(Claim(derive_uuid("test", name), name), Topology(64, 32, 2)), now)
         fleet.observe(system, Sample(round(now * 1e6), now, 5.0, reading(2), (reading(1, 0), reading(1, 1))))
+
+
+def fill_pods(fleet, nodes, each):
+    """For the nodes of `fill`. Every workload has one replica on each of as many nodes as a node has pods."""
+    requests = Resources(500, 2 * GIB)
+    for number in range(nodes * each):
+        app, node = number // each, f"node-{number % nodes}"
+        namespace, name = f"team-{app % 200}", f"app{app}-5d8f9c7b6-{number:06}"
+        workload = f"{namespace}/Deployment/app{app}"
+        fleet.cluster.put_pod(ClusterPod(f"uid-{number}", namespace, name, node, workload, requests))

@@ -47,7 +47,7 @@ class Balances:
         node, average = cluster.nodes.get(name), system.average if system and state == "fresh" else None
         labels, shown = (node.labels, node.allocatable) if node else ({}, None)
         pool = self._fleet.pool_of(name)
-        held = _held(cluster, name, self._resources) if node else (None, None)
+        held = held_on(cluster, name, self._resources) if node else (None, None)
         cpu = _amounts(offer[0], held[0], average.cpu_borrowed if average else None, 1000)
         memory = _amounts(offer[1], held[1], average.memory_borrowed if average else None, 1)
         lends = int(shown is not None and any(map(shown.amount, self._resources)))
@@ -77,8 +77,8 @@ class Balances:
         return msgspec.structs.replace(balance, pending_borrowers=count if known else None)
 
 
-def _held(cluster: Cluster, node: str, resources: tuple[str, str]) -> tuple[int, int]:
-    """Terminating pods count, as they do for the scheduler."""
+def held_on(cluster: Cluster, node: str, resources: tuple[str, str]) -> tuple[int, int]:
+    """What a node's pods request of its offer. Terminating pods count, as they do for the scheduler."""
     requests = [pod.requests for pod in cluster.holders_on(node)]
     if not requests:
         return 0, 0

@@ -36,7 +36,7 @@ def insert_once(connection: Connection, node: str, rows: Sequence[ActionRow]) ->
 
 
 def recent(
-    connection: Connection, node: str | None = None, limit: int = 100, since: float | None = None
+    connection: Connection, node: str | list[str] | None = None, limit: int = 100, since: float | None = None
 ) -> list[ActionRow]:
-    """Newest first."""
+    """Newest first, of one node, of several or of all."""
     return [ActionRow(*row) for row in journal.recent(connection, actions, node, limit, since)]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import Column, ColumnElement, Connection, Row, and_, func, or_, select
+from sqlalchemy import Column, ColumnElement, Connection, Row, Text, and_, cast, func, or_, select
 
 from elbowroom.backend.fleet.incidents import PAUSE_SECONDS, Incident
 from elbowroom.backend.store import bulk, state
@@ -59,6 +59,17 @@ def find(connection: Connection, asked: Question, before: int | None, limit: int
     query = query.where(_is_named(stored.workload, asked.workload)) if asked.workload else query
     query = query if before is None else query.where(stored.id < before)
     return [(row.id, _incident(row)) for row in connection.execute(query.order_by(stored.id.desc()).limit(limit))]
+
+
+def latest(connection: Connection, asked: Question, limit: int) -> list[Incident]:
+    """Those that ended in the time asked for, the last first. The workload is named in full, and may be a suspect."""
+    stored = incidents.c
+    query = select(incidents).where(stored.ended_at >= asked.start, stored.ended_at <= asked.end)
+    query = query.where(stored.node == asked.node) if asked.node else query
+    if asked.workload:
+        suspected = func.instr(cast(stored.suspects, Text), bulk.json_text(asked.workload)) > 0
+        query = query.where(or_(stored.workload == asked.workload, suspected))
+    return list(map(_incident, connection.execute(query.order_by(stored.ended_at.desc(), stored.id).limit(limit))))
 
 
 def searchable_since(connection: Connection, asked: Question, most: int = _MOST_SEARCHED) -> float | None:

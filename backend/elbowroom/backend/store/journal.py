@@ -17,11 +17,11 @@ def append(connection: Connection, table: Table, rows: Sequence[msgspec.Struct])
 
 
 def recent(
-    connection: Connection, table: Table, node: str | None, limit: int, since: float | None
+    connection: Connection, table: Table, node: str | list[str] | None, limit: int, since: float | None
 ) -> Sequence[Row[*tuple[Any, ...]]]:
     query = select(*table.columns.values()[1:]).order_by(table.c.time.desc(), table.c.id.desc()).limit(limit)
     if node is not None:
-        query = query.where(table.c.node == node)
+        query = query.where(table.c.node.in_([node] if isinstance(node, str) else node))
     if since is not None:
         query = query.where(table.c.time >= since)
     return connection.execute(query).all()

@@ -4,11 +4,11 @@ import operator
 from collections.abc import Sequence
 
 import msgspec
-from sqlalchemy import Connection, and_, or_, select
+from sqlalchemy import ColumnElement, Connection, and_, case, func, literal_column, or_, select
 
 from elbowroom.backend.pod_readings import PodReading
 from elbowroom.backend.store import bulk, schema
-from elbowroom.backend.store.columns import text_of_micros, text_of_seconds
+from elbowroom.backend.store.columns import Floor, text_of_micros, text_of_seconds
 from elbowroom.backend.store.hints import using
 
 
@@ -25,6 +25,20 @@ class PodRow(msgspec.Struct, frozen=True, gc=False):
     cpu_requested: float | None = None
     memory_requested: float | None = None
     release: str | None = None
+
+
+class PodUse(msgspec.Struct, frozen=True, gc=False):
+    """What one pod of a workload used and requested in a stretch of time: means over its pods, but for the peaks."""
+
+    time: float  # its start
+    step: int  # its length in seconds
+    duration: float  # of its longest row
+    cpu_used: float | None
+    cpu_peak: float | None  # of any pod's row, which is itself a mean
+    cpu_requested: float | None
+    memory_used: float | None
+    memory_peak: float | None
+    memory_requested: float | None
 
 
 def insert(connection: Connection, rows: Sequence[PodRow]) -> None:
@@ -59,6 +73,25 @@ def export(
         PodRow(system_id, time, observed_at, duration, PodReading(uid, *rest[4:-3]), *rest[:4], *rest[-3:])
         for _, time, uid, observed_at, duration, *rest in connection.execute(using(query, pod_samples="PRIMARY"))
     ]
+
+
+def use_of(
+    connection: Connection, workload: str, start: float, step: int, systems: Sequence[int] | None
+) -> list[PodUse]:
+    """Oldest first. No index finds a workload's rows, so this reads those of every pod of the systems, or of all."""
+    stored = schema.pod_samples.c
+
+    def mean(value: ColumnElement[float]) -> ColumnElement[float]:
+        return func.sum(value * stored.duration) / func.sum(case((value.is_not(None), stored.duration)))
+
+    bucket = Floor(stored.observed_at, literal_column(str(step))).label("bucket")
+    query = select(bucket, func.max(stored.duration))
+    for used, requested in ((stored.cpu_used, stored.cpu_requested), (stored.memory_used, stored.memory_requested)):
+        query = query.add_columns(mean(used), func.max(used), mean(func.nullif(requested, 0)))
+    query = query.where(stored.workload == workload, stored.observed_at >= start).group_by("bucket").order_by("bucket")
+    if systems is not None:
+        query = using(query.where(stored.system_id.in_(systems)), pod_samples="PRIMARY")
+    return [PodUse(time, step, *figures) for time, *figures in connection.execute(query)]
 
 
 def _texts(row: PodRow) -> tuple[str | None, ...]:

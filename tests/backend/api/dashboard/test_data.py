@@ -9,7 +9,7 @@ from elbowroom.backend.store import recommendations
 from elbowroom.backend.store.recommendations import RecommendationRow
 from elbowroom.v1.identity import derive_uuid
 from tests.support.backend import delivery, source
-from tests.support.views import SETTINGS, Hosted, counted
+from tests.support.views import SETTINGS, WEB, Hosted, counted
 
 
 def gaps(history):
@@ -66,14 +66,17 @@ def test_a_guest_shows_its_hosts_bus_and_the_page_outlasts_the_database(tmp_path
 
 
 @pytest.mark.parametrize(
-    ("query", "status"),
+    ("path", "query", "status"),
     [
-        ({"name": "nobody", "seconds": 900}, 404),
-        *(({"name": "busy", "seconds": s}, 400) for s in ("", 0, "1e3", "9" * 5000)),
+        ("history", {"name": "nobody", "seconds": 900}, 404),
+        *(("history", {"name": "busy", "seconds": s}, 400) for s in ("", 0, "1e3", "9" * 50)),
+        *(("search", {"q": text}, 400) for text in (" ", "x" * 641)),
+        ("workload", {}, 400),
+        ("workload-history", {"name": WEB}, 400),
+        *(("incidents", {"seconds": 900, "until": until}, 400) for until in ("nan", "9" * 40)),
     ],
-    ids=["no such node", "no range", "zero", "not whole", "endless"],
 )
-def test_a_bad_question_is_refused(varied, query, status):
+def test_a_bad_question_is_refused(varied, path, query, status):
     with pytest.raises(urllib.error.HTTPError) as refusal:
-        varied.api("history", **query)
+        varied.api(path, **query)
     assert refusal.value.code == status

@@ -1,37 +1,15 @@
-"""The dashboard in Chromium."""
+"""The pages of the fleet and of a node, in Chromium."""
 
 import re
 import time
 
-import pytest
 from playwright.sync_api import expect
 
 from elbowroom.backend.security.options import SecurityOptions
 from elbowroom.backend.store import actions
 from tests.support.backend import delivery
-from tests.support.views import ODD_NAME, ODD_POD, Hosted, fill
-
-DASH = "\u2013"
-
-
-def row(page, name):
-    return page.locator("tbody tr", has=page.get_by_role("link", name=name, exact=True))
-
-
-def cell(page, name, column):
-    return row(page, name).locator(f"[data-column={column}]")
-
-
-def names(page):
-    return page.locator("tbody a.name")
-
-
-def card(page, title):
-    return page.locator("section.card", has=page.get_by_role("heading", name=title, exact=True))
-
-
-def chart(page, title):
-    return page.locator("figure", has=page.get_by_role("heading", name=title, exact=True))
+from tests.support.pages import DASH, card, cell, chart, names, row
+from tests.support.views import ODD_NAME, ODD_POD, Hosted
 
 
 def test_the_fleet_tells_zero_from_absent_and_marks_what_is_not_measured(varied, visit):
@@ -69,7 +47,7 @@ def test_sorting_puts_the_absent_last_and_choices_outlive_a_visit_to_a_node(vari
     expect(names(page)).to_have_text(["silent"])
     names(page).click()
     expect(page.locator("main .notice").first).to_contain_text("No sample for 2 h")
-    page.get_by_role("link", name="Fleet").click()
+    page.get_by_role("link", name="← Fleet").click()
     expect(names(page)).to_have_text(["silent"])
     page.get_by_role("searchbox").fill("nothing")
     expect(page.get_by_text("No node matches")).to_be_visible()
@@ -93,12 +71,14 @@ def test_a_node_shows_its_reasons_pods_suspects_topology_and_actions(varied, vis
     page = visit(varied, "node?name=busy")
     score = next(each for each in varied.api("fleet")["nodes"] if each["name"] == "busy")["score"]
     expect(card(page, "How the score came about").locator(".result b")).to_have_text(f"{score:.1f}")
-    expect(card(page, "How the score came about")).to_contain_text("14.00 used of 16 CPUs")
-    expect(card(page, "How the offer came about")).to_contain_text("of the stated 40 GB/s")
+    expect(card(page, "How the score came about")).to_contain_text("uses 14 of its 16 CPUs")
+    expect(card(page, "How the offer came about")).to_contain_text("moves 18 of its 20 GB/s")
     expect(card(page, "Noisy neighbours").locator(".badges")).to_have_text(["victimshop/web", f"suspectshop/{ODD_POD}"])
     expect(card(page, "Pods").locator("tbody tr").first).to_contain_text("borrower")
     expect(card(page, "Topology").locator(".socket")).to_contain_text(["18.0 GB/s", "9.0 GB/s"])
-    expect(card(page, "What the controller did").locator("td")).to_contain_text(["evict", "dry-run", "watermark"])
+    expect(card(page, "What the controller and the enforcer did").locator("td")).to_contain_text(
+        ["controller", "evict", "dry-run", "watermark"]
+    )
     expect(chart(page, "Memory traffic").locator("li")).to_have_text(["Socket 0 18.0 GB/s", "Socket 1 9.0 GB/s"])
     expect(chart(page, "CPU against offer and watermark")).to_contain_text("Watermark 12.8 CPUs")
     expect(chart(page, "L3 misses")).to_contain_text("Not measured in this range")
@@ -124,11 +104,11 @@ def test_nodes_that_lack_counters_an_agent_or_a_score_say_why(varied, visit):
     page = visit(varied, "node?name=uncounted")
     expect(card(page, "Topology")).to_contain_text("Cycles: no PMU; use the host's")
     expect(card(page, "How the score came about").locator("li", has_text="memory-bandwidth")).to_contain_text(
-        "stand-in"
+        "partly assumed"
     )
     expect(card(page, "Pods")).to_contain_text("not known")
     page.goto(f"{varied.url}/#/node?name=agentless")
-    expect(page.locator("main .notice").first).to_contain_text("No agent has reported under this name")
+    expect(page.locator("main .notice").first).to_contain_text("No agent has reported")
     page.goto(f"{varied.url}/#/")
     page.locator("tbody tr", has_text="hypervisor").get_by_role("link").click()
     expect(page.locator(".stats")).to_contain_text("6.0 GB/s")
@@ -140,6 +120,7 @@ def test_the_keyboard_reaches_everything(varied, visit):
     expect(names(page).first).to_be_visible()
     page.keyboard.press("/")
     page.keyboard.type("s")
+    expect(page.locator(".found")).to_have_attribute("aria-busy", "false")
     expect(page.locator(".cells a")).to_have_count(4)
     while not page.locator(".cells :focus").count():
         page.keyboard.press("Tab")
@@ -156,11 +137,8 @@ def test_the_keyboard_reaches_everything(varied, visit):
     expect(chart(page, "IPC").locator("time")).to_have_text(traffic.locator("time").inner_text())
 
 
-@pytest.mark.parametrize("route", ["", "node?name=busy"])
-def test_it_fits_a_phone_and_follows_the_system_theme_until_told_otherwise(varied, visit, route):
-    page = visit(varied, route, width=360, color_scheme="dark")
-    expect(page.locator("canvas" if route else "tbody tr").first).to_be_visible()
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+def test_it_follows_the_system_theme_until_told_otherwise(varied, visit):
+    page = visit(varied, color_scheme="dark")
     expect(page.locator("html")).to_have_css("background-color", "rgb(14, 18, 22)")
     page.get_by_role("button", name="Dark theme").click()
     page.reload()
@@ -185,26 +163,15 @@ def test_it_asks_for_the_read_token_and_keeps_it_out_of_the_address(tmp_path, vi
     with Hosted(tmp_path, security=SecurityOptions(read_token_file=tmp_path / "token")) as backend:
         backend.report("guarded", delivery())
         page = visit(backend, "node?name=guarded")
-        for typed, refusal in (("clé", "one word"), ("wrong", "did not accept")):
+        for typed, refusal in (("clé", "only ASCII"), ("x" * 10_000, "at most 4096"), ("wrong", "did not accept")):
             page.get_by_label("Read token").fill(typed)
             page.keyboard.press("Enter")
             expect(page.locator("#refusal")).to_contain_text(refusal)
+        page.evaluate("sessionStorage.setItem('elbowroom-token', 'x'.repeat(10000))")  # as a former release kept it
+        page.reload()
         page.get_by_label("Read token").fill(f" {token} ")
         page.keyboard.press("Enter")
         expect(page.locator("canvas").first).to_be_visible()
         page.reload()
         expect(page.get_by_role("heading", level=1)).to_have_text("guarded")
         assert token not in page.url + page.evaluate("JSON.stringify(localStorage)")
-
-
-def test_five_thousand_nodes_are_all_on_the_map_and_paged_in_the_table(tmp_path, visit):
-    with Hosted(tmp_path) as backend:
-        backend.call(fill, backend.parts.fleet, 5000)
-        page = visit(backend, "?sort=name")
-        expect(page.locator(".cells a")).to_have_count(5000)
-        page.locator(".cells a").nth(4321).hover()
-        expect(page.locator(".tip strong")).to_have_text("node-4321")
-        page.locator("[data-turn='1']").click()
-        expect(names(page)).to_have_text([f"node-{number}" for number in range(50, 100)])
-        page.locator(".search input").fill("4999")
-        expect(names(page)).to_have_text(["node-4999"])

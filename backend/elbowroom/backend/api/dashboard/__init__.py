@@ -2,20 +2,32 @@
 
 import asyncio
 import gzip
+import math
 import re
+from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import Any, TypeVar, TypeVarTuple
 
 import msgspec
 from aiohttp import hdrs, web
+from sqlalchemy import Connection
 
 from elbowroom.backend.api.dashboard import past
 from elbowroom.backend.api.dashboard.fleet_view import FleetView
+from elbowroom.backend.api.dashboard.lending_view import lending_view, nodes_in
 from elbowroom.backend.api.dashboard.node_view import node_view
+from elbowroom.backend.api.dashboard.pod_lines import PodLines
+from elbowroom.backend.api.dashboard.search import search
+from elbowroom.backend.api.dashboard.workload_view import nodes_of, workload_view
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.loops import Shared
 from elbowroom.backend.parts import Parts
+from elbowroom.backend.store.incidents import Question
 from elbowroom.v1.errors import ElbowroomError
-from elbowroom.v1.limits import MAX_NAME_LENGTH
+from elbowroom.v1.limits import MAX_NAME_LENGTH, MAX_WORKLOAD_LENGTH
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 _STATIC = Path(__file__).parent / "static"
 _SHORTEST_RANGE, _LONGEST_RANGE = 60, 366 * 86400
@@ -23,16 +35,24 @@ _SHORTEST_RANGE, _LONGEST_RANGE = 60, 366 * 86400
 
 class Dashboard:
     def __init__(self, parts: Parts) -> None:
-        self._parts, self._view = parts, FleetView(parts)
+        self._parts, self._lines = parts, PodLines(parts)
+        self._view = FleetView(parts, self._lines)
         self._fleet = Shared(self._survey)
+        # Each walk over the fleet rests between slices for the scheduler's sake. Several at once would fill the rests.
+        self._walking = asyncio.Lock()
 
     def routes(self) -> list[web.AbstractRouteDef]:
         return [
             web.get("/", _page),
             web.static("/static", _STATIC),
             web.get("/api/fleet", self._get_fleet),
+            web.get("/api/search", self._get_search),
             web.get("/api/node", self._get_node),
             web.get("/api/history", self._get_history),
+            web.get("/api/workload", self._get_workload),
+            web.get("/api/workload-history", self._get_workload_history),
+            web.get("/api/incidents", self._get_incidents),
+            web.get("/api/lending", self._get_lending),
             web.get("/api/actions", self._get_actions),
         ]
 
@@ -46,26 +66,57 @@ class Dashboard:
             return _json(plain)
         return _json(packed, {hdrs.CONTENT_ENCODING: "gzip"})
 
+    async def _get_search(self, request: web.Request) -> web.Response:
+        return await self._walk(request, search, _text(request, "q"))
+
+    async def _get_workload(self, request: web.Request) -> web.Response:
+        return await self._walk(request, workload_view, _text(request, "name"))
+
+    async def _get_lending(self, request: web.Request) -> web.Response:
+        return await self._walk(request, lending_view, request.query.get("pool"))
+
     async def _get_node(self, request: web.Request) -> web.Response:
-        return _json(msgspec.json.encode(node_view(self._parts, *self._named(request))))
+        return _json(msgspec.json.encode(node_view(self._parts, self._lines, *self._named(request))))
 
     async def _get_history(self, request: web.Request) -> web.Response:
-        name, system = self._named(request)
-        seconds = request.query.get("seconds", "")
-        if not (re.fullmatch("[0-9]{1,9}", seconds) and _SHORTEST_RANGE <= int(seconds) <= _LONGEST_RANGE):
-            raise web.HTTPBadRequest(text=f"give seconds, from {_SHORTEST_RANGE} to {_LONGEST_RANGE}\n")
-        now, system_id = self._parts.clock.wall(), system.id if system else None
-        try:
-            return _json(await self._parts.database.run(past.charts, system_id, name, now - int(seconds), now))
-        except ElbowroomError as error:
-            raise web.HTTPServiceUnavailable(text=f"{error}\n") from error
+        (name, system), now = self._named(request), self._parts.clock.wall()
+        return await self._read(past.charts, system.id if system else None, name, now - _seconds(request), now)
+
+    async def _get_workload_history(self, request: web.Request) -> web.Response:
+        name, seconds, now = _text(request, "name"), _seconds(request), self._parts.clock.wall()
+        async with self._walking:
+            systems = await nodes_of(self._parts, self._lines, name)
+        return await self._read(past.workload_charts, name, systems, now - seconds, now)
+
+    async def _get_incidents(self, request: web.Request) -> web.Response:
+        parts, until = self._parts, request.query.get("until", "")
+        if not re.fullmatch(r"([0-9]{1,11}(\.[0-9]{1,9})?)?", until):
+            raise web.HTTPBadRequest(text="give until as seconds since 1970\n")
+        now, names = parts.clock.wall(), (_text(request, key, needed=False) for key in ("node", "workload"))
+        asked = Question(next(names), next(names), now - _seconds(request), float(until or math.inf))
+        ongoing = [each.incident for _, each in parts.fleet.incidents.ongoing(parts.clock())]
+        return await self._read(past.recent_incidents, asked, now, ongoing)
 
     async def _get_actions(self, request: web.Request) -> web.Response:
-        name, system = self._named(request)
-        if system and not system.source.is_node:
-            return _json(b"[]")  # a node may bear the same name
+        """Of a node, of a pool, or of the fleet."""
+        nodes = nodes_in(self._parts, request.query["pool"]) if "pool" in request.query else None
+        if "name" in request.query:
+            name, system = self._named(request)
+            nodes = [] if system and not system.source.is_node else [name]  # a node may bear a hypervisor's name
+        return await self._read(past.recent_actions, nodes)
+
+    async def _walk(
+        self, request: web.Request, view: Callable[[Parts, PodLines, T], Awaitable[dict[str, Any]]], asked: T
+    ) -> web.Response:
+        async with self._walking:
+            if request.transport is None:  # its reader has typed on, or has left the page
+                raise web.HTTPRequestTimeout
+            answer = await view(self._parts, self._lines, asked)
+        return _json(msgspec.json.encode(answer | {"refresh": self._view.refresh_seconds()}))
+
+    async def _read(self, read: Callable[[Connection, *Arguments], bytes], *arguments: *Arguments) -> web.Response:
         try:
-            return _json(await self._parts.database.run(past.recent_actions, name))
+            return _json(await self._parts.database.run(read, *arguments))
         except ElbowroomError as error:
             raise web.HTTPServiceUnavailable(text=f"{error}\n") from error
 
@@ -76,6 +127,20 @@ class Dashboard:
         if system is None and name not in fleet.cluster.nodes and fleet.facts(name).host_uuid is None:
             raise web.HTTPNotFound(text=f"no node is named {name[:MAX_NAME_LENGTH]!r}\n")
         return system.name if system else name, system
+
+
+def _text(request: web.Request, key: str, needed: bool = True) -> str:
+    text = request.query.get(key, "")
+    if len(text) > MAX_WORKLOAD_LENGTH or (needed and not text.strip()):
+        raise web.HTTPBadRequest(text=f"give {key}, in at most {MAX_WORKLOAD_LENGTH} characters\n")
+    return text
+
+
+def _seconds(request: web.Request) -> int:
+    seconds = request.query.get("seconds", "")
+    if not (re.fullmatch("[0-9]{1,9}", seconds) and _SHORTEST_RANGE <= int(seconds) <= _LONGEST_RANGE):
+        raise web.HTTPBadRequest(text=f"give seconds, from {_SHORTEST_RANGE} to {_LONGEST_RANGE}\n")
+    return int(seconds)
 
 
 async def _page(_request: web.Request) -> web.FileResponse:

@@ -1,13 +1,13 @@
 """The fleet page's data: a short row for each node."""
 
 from importlib.metadata import version
-from weakref import WeakKeyDictionary
 
 import msgspec
 
+from elbowroom.backend.api.dashboard.pod_lines import PodLines
 from elbowroom.backend.api.survey import NodeSummary, survey
 from elbowroom.backend.fleet.fleet import Fleet, State
-from elbowroom.backend.fleet.system import System
+from elbowroom.backend.oversubscription.balance import held_on
 from elbowroom.backend.parts import Parts
 from elbowroom.backend.sources import Origin
 from elbowroom.backend.units import TrafficSource
@@ -38,10 +38,15 @@ class Row(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     ipc: float | None = None
     offer_millicores: int | None = None
     offer_bytes: int | None = None
+    held_millicores: int | None = None
+    held_bytes: int | None = None
 
 
-def row(fleet: Fleet, summary: NodeSummary, victims: int) -> Row:
+def row(fleet: Fleet, summary: NodeSummary, victims: int, resources: tuple[str, str] | None = None) -> Row:
+    """`resources` are the names under which borrowers request CPU and memory."""
     system, reading, bus = summary.system, summary.reading, summary.bus
+    lends = summary.offer_millicores is not None and summary.name in fleet.cluster.nodes
+    held = held_on(fleet.cluster, summary.name, resources) if lends and resources else (None, None)
     return Row(
         name=summary.name,
         state=summary.state,
@@ -63,21 +68,21 @@ def row(fleet: Fleet, summary: NodeSummary, victims: int) -> Row:
         ipc=bus.ipc,
         offer_millicores=summary.offer_millicores,
         offer_bytes=summary.offer_bytes,
+        held_millicores=held[0],
+        held_bytes=held[1],
     )
 
 
 class FleetView:
-    def __init__(self, parts: Parts) -> None:
-        self._parts, self._version = parts, version("elbowroom")
-        # Their number as of a reading of the pods, because finding them is costly.
-        self._victims = WeakKeyDictionary[System, tuple[float, int]]()
+    def __init__(self, parts: Parts, lines: PodLines) -> None:
+        self._parts, self._lines, self._version = parts, lines, version("elbowroom")
 
     def refresh_seconds(self) -> float:
         return 2.0 if len(self._parts.fleet.systems) < _LARGE_FLEET else 8.0
 
     async def as_json(self) -> bytes:
         parts, encode = self._parts, msgspec.json.encode
-        rows = [encode(row(parts.fleet, each, self._count_victims(each))) async for each in survey(parts)]
+        rows = [encode(self._row(each)) async for each in survey(parts)]
         cluster = parts.fleet.cluster
         return encode(
             {
@@ -89,11 +94,6 @@ class FleetView:
             }
         )
 
-    def _count_victims(self, summary: NodeSummary) -> int:
-        system = summary.system
-        if system is None or summary.hypervisor or summary.state != "fresh":
-            return 0
-        counted = self._victims.get(system)
-        if counted is None or counted[0] != system.pods_observed_at:
-            counted = self._victims[system] = system.pods_observed_at, len(self._parts.neighbours.findings(system.name))
-        return counted[1]
+    def _row(self, summary: NodeSummary) -> Row:
+        victims = 0 if summary.hypervisor else len(self._lines.findings(summary.name))
+        return row(self._parts.fleet, summary, victims, self._parts.lender.settings().resources)

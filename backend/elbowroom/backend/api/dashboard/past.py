@@ -1,21 +1,30 @@
-"""What the node page reads from the store. Each runs on the store's thread, and so does its encoding there too."""
+"""What the pages read from the store. Each runs on the store's thread, and so does its encoding there too."""
 
 import bisect
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from sqlalchemy import Connection
 
+from elbowroom.backend.fleet.incidents import Incident
 from elbowroom.backend.readings import SIGNALS, Reading
-from elbowroom.backend.store import actions, history, recommendations
+from elbowroom.backend.store import actions, history, incidents, pods, recommendations
 from elbowroom.backend.store.history import Bucket
+from elbowroom.backend.store.pods import PodUse
 from elbowroom.backend.store.recommendations import RecommendationRow
+from elbowroom.backend.store.schema import ROLLUP_SECONDS
 
-_POINTS = 180
+Point = TypeVar("Point", Bucket, PodUse)
+
+_POINTS, _POD_POINTS = 180, 90
 _MOST_OFFERS = 2000
 _EARLIER_OFFERS = 10  # one would do, but for those recorded meanwhile or of another system under the name
-_MOST_ACTIONS = 50
+_MOST_ACTIONS = 100
+MOST_INCIDENTS = 500
+MOST_POD_ROWS = 300_000
+_SAMPLED_NODES = 5
 _JITTER_SECONDS = 10  # a sample on a short bucket's edge can leave the next one empty, with nothing missed
 
 
@@ -44,13 +53,40 @@ def charts(connection: Connection, system_id: int | None, node: str, start: floa
     )
 
 
-def recent_actions(connection: Connection, node: str) -> bytes:
+def workload_charts(connection: Connection, workload: str, systems: Sequence[int], start: float, end: float) -> bytes:
+    """Where there are too many pods' rows to search, it reads a few of `systems`, on which the workload runs now."""
+    since = incidents.searchable_since(connection, incidents.Question("", workload, start, end), MOST_POD_ROWS)
+    sampled = sorted(systems)[:_SAMPLED_NODES] if since is not None and systems else None
+    step = ROLLUP_SECONDS * math.ceil((end - start) / _POD_POINTS / ROLLUP_SECONDS)
+    times, points = _with_gaps(
+        pods.use_of(connection, workload, start if sampled else since or start, step, sampled), end
+    )
+    columns = {name: [point and getattr(point, name) for point in points] for name in PodUse.__struct_fields__}
+    limits = {"sampled_nodes": sampled and len(sampled), "since": None if sampled else since}
+    return msgspec.json.encode(columns | limits | {"start": start, "end": end, "step": step, "time": times})
+
+
+def recent_incidents(connection: Connection, asked: incidents.Question, now: float, ongoing: list[Incident]) -> bytes:
+    found, by_subject = (
+        incidents.latest(connection, asked, MOST_INCIDENTS + 1),
+        {each.subject: each for each in ongoing},
+    )
+    listed = [
+        msgspec.structs.asdict(each)
+        | {"ongoing": each.subject in by_subject and each.continues(by_subject[each.subject])}
+        for each in found[:MOST_INCIDENTS]
+    ]
+    older = found[-1].ended_at if len(found) > MOST_INCIDENTS else None
+    return msgspec.json.encode({"start": asked.start, "end": now, "incidents": listed, "older": older})
+
+
+def recent_actions(connection: Connection, node: str | list[str] | None) -> bytes:
     return msgspec.json.encode(actions.recent(connection, node, _MOST_ACTIONS))
 
 
-def _with_gaps(buckets: Sequence[Bucket], end: float) -> tuple[list[float], list[Bucket | None]]:
+def _with_gaps(buckets: Sequence[Point], end: float) -> tuple[list[float], list[Point | None]]:
     times: list[float] = []
-    points: list[Bucket | None] = []
+    points: list[Point | None] = []
     for before, bucket in zip([None, *buckets], buckets, strict=False):
         if before and _is_gap(bucket.time - before.time - before.step, bucket):
             times.append(before.time + 1.5 * before.step)
@@ -60,7 +96,7 @@ def _with_gaps(buckets: Sequence[Bucket], end: float) -> tuple[list[float], list
     return times, points
 
 
-def _is_gap(empty_seconds: float, after: Bucket) -> bool:
+def _is_gap(empty_seconds: float, after: Bucket | PodUse) -> bool:
     """A sample can be longer than a step, as a trace's are. It then covers the empty buckets before its own."""
     covered = after.duration + 1 if after.duration > 1.1 * after.step else 0
     return empty_seconds > max(covered, _JITTER_SECONDS)

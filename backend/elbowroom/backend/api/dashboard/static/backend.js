@@ -1,10 +1,14 @@
-// Asking the backend: the read token, and loops that keep a view up to date.
+// Asking the backend: loops that keep a view up to date, and the last answers, for when it does not answer.
 
+import { moment } from "./format.js";
+import { restorePlace } from "./place.js";
+import { accepted, refused, token } from "./token.js";
+
+const LATE_MS = 3000;
 const TIMEOUT_MS = 30000;
 const RETRY_SECONDS = 3;
-const lock = document.getElementById("lock");
-const field = document.getElementById("token");
-let unlocking = null;
+const MOST_KEPT = 60;
+const kept = new Map(); // by address, the least recent first
 
 export class Refusal extends Error {
   constructor(status, message) {
@@ -13,54 +17,71 @@ export class Refusal extends Error {
   }
 }
 
-/** The answer, once the reader has given a token if one is wanted. Paths are relative, to suit any proxy. */
-export async function ask(path, query, signal) {
-  for (;;) {
-    await unlocking;
-    const token = sessionStorage.getItem("elbowroom-token");
-    const response = await fetch(`api/${path}?${new URLSearchParams(query)}`, {
-      headers: token ? { Authorization: `Bearer ${token}` } : {},
-      signal: AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT_MS)]),
-    });
-    if (response.ok) return response.json();
-    if (response.status !== 401) throw new Refusal(response.status, (await response.text()).trim().slice(0, 400));
-    if (token === sessionStorage.getItem("elbowroom-token")) unlocking ??= askForToken(token !== null);
-  }
+export class Late extends Error {}
+
+/** For a notice. `at` is when the figures on the page arrived, if any have. */
+export function explain(error, at) {
+  let cause = error instanceof Late ? "is slow to answer" : "is not answering";
+  if (error instanceof Refusal) cause = `answers ${error.status}: ${error.message}`;
+  return `The backend ${cause}. ${at ? `What you see is from ${moment(at)}. ` : ""}Trying again.`;
 }
 
-function askForToken(refused) {
-  const refusal = document.getElementById("refusal");
-  sessionStorage.removeItem("elbowroom-token");
-  refusal.textContent = refused ? "The backend did not accept that token." : "";
-  lock.hidden = false;
-  field.focus();
-  return new Promise((resolve) => {
-    lock.onsubmit = (event) => {
-      event.preventDefault();
-      const token = field.value.trim();
-      if (!/^[!-~]+$/.test(token)) {
-        refusal.textContent = "A token is one word of letters, digits and punctuation.";
-        return;
-      }
-      sessionStorage.setItem("elbowroom-token", token);
-      [field.value, lock.hidden, unlocking] = ["", true, null];
-      resolve();
-    };
-  });
-}
-
-/** Runs `step` until the signal aborts, resting for the seconds that it returns. A hidden tab asks for nothing. */
-export async function poll(signal, step, failed) {
+/**
+ * Asks until the signal aborts. `show(answer, at)` draws an answer, beginning with the one that was kept from an earlier
+ * visit, and returns the seconds to rest. `report(error, at)` gets null for an error when all is well.
+ */
+export async function follow(path, query, signal, show, report) {
+  const address = `api/${path}?${new URLSearchParams(query)}`; // relative, to suit any proxy
+  let [last, failing, first] = [kept.get(address), false, true];
+  if (last) show(last.answer, last.at);
   while (!signal.aborted) {
     let seconds = RETRY_SECONDS;
     try {
-      seconds = await step();
+      const answer = await ask(address, signal, () => failing || report(new Late(), last?.at));
+      [last, failing] = [{ answer, at: Date.now() / 1000 }, false];
+      keep(address, last);
+      seconds = show(answer, last.at);
+      report(null);
     } catch (error) {
       if (signal.aborted) return;
-      failed(error);
+      console.warn(error);
+      failing = true;
+      report(error, last?.at);
     }
+    if (first) restorePlace();
+    first = false;
     await new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
+    // A hidden tab asks for nothing.
     if (document.hidden)
       await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+  }
+}
+
+function keep(address, last) {
+  kept.delete(address);
+  kept.set(address, last);
+  // The fleet stays, since that is where a reader goes back to.
+  const oldest = [...kept.keys()].find((each) => !each.startsWith("api/fleet"));
+  if (kept.size > MOST_KEPT) kept.delete(oldest);
+}
+
+async function ask(address, signal, late) {
+  for (;;) {
+    const sent = await token();
+    const timer = setTimeout(() => signal.aborted || late(), LATE_MS);
+    try {
+      const response = await fetch(address, {
+        headers: sent ? { Authorization: `Bearer ${sent}` } : {},
+        signal: AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT_MS)]),
+      });
+      if (response.ok) {
+        accepted(sent);
+        return await response.json();
+      }
+      if (response.status !== 401) throw new Refusal(response.status, (await response.text()).trim().slice(0, 400));
+      refused(sent);
+    } finally {
+      clearTimeout(timer);
+    }
   }
 }

@@ -108,11 +108,11 @@ export class Chart {
 
   /** The capacity if there is one, and otherwise four round steps. */
   #top(most) {
-    const { top, least = 0 } = this.#plan;
+    const { top, least = 0, unit = 1 } = this.#plan;
     if (top && most <= top * 1.001) return top;
-    const step = (Math.max(most, least) || 1) / 4;
+    const step = (Math.max(most, least) || unit) / unit / 4;
     const power = 10 ** Math.floor(Math.log10(step));
-    return 4 * power * [1, 2, 2.5, 5, 10].find((factor) => factor * power >= step);
+    return 4 * unit * power * [1, 2, 2.5, 5, 10].find((factor) => factor * power >= step);
   }
 
   #readOut(cursor) {

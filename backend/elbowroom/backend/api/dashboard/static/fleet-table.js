@@ -2,7 +2,9 @@
 
 import { h, onChoice, patch } from "./dom.js";
 import * as format from "./format.js";
+import { onTurn, paged } from "./paging.js";
 import { known, nodeLink, remember, rowKey } from "./route.js";
+import { ago } from "./status.js";
 import {
   absent,
   badges,
@@ -18,7 +20,7 @@ import {
 } from "./widgets.js";
 
 const PAGE = 50;
-const lacking = (row) => absent(isFresh(row) ? "not measured" : "no fresh sample");
+const lacking = (row) => absent(isFresh(row) ? "not measured" : "no recent sample");
 const gauge = (text, bar, title) => h("span.gauge", { title }, h("span", text), bar);
 const shareColumn = (label, share, detail) => ({
   label,
@@ -59,28 +61,26 @@ const COLUMNS = {
     label: "CPU offer",
     number: true,
     value: (row) => row.offer_millicores,
-    cell: (row) => offerCell(row.offer_millicores, format.millicores),
+    cell: (row) => offerCell(row.offer_millicores, row.held_millicores, format.millicores),
   },
   "memory-offer": {
     label: "Memory offer",
     number: true,
     value: (row) => row.offer_bytes,
-    cell: (row) => offerCell(row.offer_bytes, format.bytes),
+    cell: (row) => offerCell(row.offer_bytes, row.held_bytes, format.bytes),
   },
   age: {
     label: "Last sample",
     number: true,
     value: (row) => row.age ?? Number.MAX_VALUE,
-    cell: (row) =>
-      h(
-        "span",
-        { class: isFresh(row) ? "dim" : "late" },
-        row.age === undefined ? "never" : `${format.duration(row.age)} ago`,
-      ),
+    cell: (row) => h("span", { class: isFresh(row) ? "dim" : "late" }, row.age === undefined ? "never" : ago(row.seen)),
   },
 };
 
-const offerCell = (amount, text) => h("span", { class: amount === 0 && "dim" }, orAbsent(text(amount), "no offer"));
+const offerCell = (amount, held, text) => [
+  h("span", { class: amount === 0 && "dim" }, orAbsent(text(amount), "no offer")),
+  held > 0 && h("small.under", `${text(held)} held`),
+];
 
 function scoreCell(row) {
   if (row.score === undefined) return absent("not scored");
@@ -89,7 +89,7 @@ function scoreCell(row) {
     "span.score",
     {
       "data-heat": isFresh(row) ? scoreHeat(row.score) : "stale",
-      title: caveat && `This score ${isFresh(row) ? "" : "is "}${caveat}`,
+      title: caveat && `This score is ${caveat}`,
     },
     caveat && "≈",
     format.score(row.score),
@@ -100,7 +100,7 @@ export function fleetTable(query) {
   let rows = [];
   let column = known(COLUMNS, query.get("sort"), "score");
   let reversed = query.has("reverse");
-  let page = 0;
+  let [pointing, typing] = [false, false];
   let order = new Map();
   const [head, body, foot] = [h("tr"), h("tbody"), h("footer")];
   const element = h(
@@ -122,55 +122,41 @@ export function fleetTable(query) {
     const place = (row) => order.get(rowKey(row)) ?? order.size;
     const all = keepOrder ? rows.toSorted((a, b) => place(a) - place(b)) : sorted();
     order = new Map(all.map((row, at) => [rowKey(row), at]));
-    const pages = Math.ceil(all.length / PAGE);
-    page = Math.max(0, Math.min(page, pages - 1));
-    const shown = all.slice(page * PAGE, (page + 1) * PAGE);
-    const turn = (step, text) =>
-      h(
-        "button",
-        { type: "button", "data-turn": step, "aria-disabled": `${page + step < 0 || page + step >= pages}` },
-        text,
-      );
+    const [shown, buttons] = paged("page", all, PAGE);
+    const focused = body.contains(document.activeElement) && document.activeElement.getAttribute("href");
     element.hidden = !all.length;
     patch(
       head,
       Object.keys(COLUMNS).map((key) => header(key, key === column && (rising() ? "ascending" : "descending"))),
     );
     patch(body, shown.map(line));
-    patch(
-      foot,
-      h("span", "≈ rests on a stand-in · est. estimated · – not measured"),
-      pages > 1 &&
-        h(
-          "nav",
-          { "aria-label": "Pages" },
-          h(
-            "span",
-            `${format.whole(page * PAGE + 1)}–${format.whole(page * PAGE + shown.length)} of ${format.whole(all.length)}`,
-          ),
-          turn(-1, "Previous"),
-          turn(1, "Next"),
-        ),
-    );
+    patch(foot, h("span", "≈ partly assumed · est. estimated · – not measured"), buttons);
+    // The focus follows its node, and does not stay with whichever node has taken that row.
+    if (focused && document.activeElement.getAttribute("href") !== focused) {
+      document.activeElement.blur();
+      body.querySelector(`[href="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+    }
   }
 
   onChoice(head, "sort", (key) => {
-    [column, reversed, page] = [key, key === column && !reversed, 0];
-    remember({ sort: column !== "score" && column, reverse: reversed && "1" });
+    [column, reversed] = [key, key === column && !reversed];
+    remember({ sort: column !== "score" && column, reverse: reversed && "1", page: null });
     draw(false);
   });
-  onChoice(foot, "turn", (step) => {
-    page += Number(step);
-    draw(false);
-  });
+  onTurn(foot, () => draw(false));
+  // These are not :hover and :focus-within, which stay on after a finger's tap.
+  body.addEventListener("pointermove", (event) => (pointing = event.pointerType === "mouse"));
+  body.addEventListener("pointerleave", () => (pointing = false));
+  body.addEventListener("keyup", () => (typing = true));
+  for (const name of ["focusout", "pointerdown"]) body.addEventListener(name, () => (typing = false));
 
   return {
     element,
-    /** Rows hold their places under the pointer and the keyboard, so that a click opens the node that was aimed at. */
-    show(shown, byReader) {
+    /** Rows hold their places under the mouse and the keyboard, so that a click opens the node that was aimed at. */
+    show(shown) {
+      const same = shown.every((row) => order.has(rowKey(row)));
       rows = shown;
-      page = byReader ? 0 : page;
-      draw(!byReader && body.matches(":hover, :focus-within"));
+      draw((pointing || typing) && same);
     },
   };
 }

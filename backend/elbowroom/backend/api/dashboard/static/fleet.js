@@ -1,12 +1,14 @@
-// The fleet page: totals, a search and filters, the heat map and the table.
+// The fleet page: what a search finds, totals, filters, the heat map and the table.
 
-import { ask, poll } from "./backend.js";
+import { follow } from "./backend.js";
 import { h, onChoice, patch } from "./dom.js";
 import { fleetTable } from "./fleet-table.js";
 import * as format from "./format.js";
+import { FIRST_PAGES, found } from "./found.js";
 import { heatMap } from "./heat-map.js";
 import { known, remember } from "./route.js";
-import { empty, isFresh, isMadeUp, lacksCounters, meter, notice, stat } from "./widgets.js";
+import { reportOnPage } from "./status.js";
+import { empty, isFresh, isMadeUp, lacksCounters, meter, notice, offerStat, stat } from "./widgets.js";
 
 const FILTERS = {
   all: { label: "All", test: () => true },
@@ -20,83 +22,79 @@ const FILTERS = {
 };
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
-export function fleetPage(root, query, signal, status) {
+export function fleetPage(root, query, signal) {
   document.title = "Fleet · elbowroom";
-  let rows = [];
+  let [rows, hosts] = [[], null];
   let filter = known(FILTERS, query.get("show"), "all");
-  const top = h(".stack", empty("Loading the fleet…"));
-  const search = h("input", {
-    type: "search",
-    placeholder: "Search nodes",
-    "aria-label": "Search nodes",
-    "aria-keyshortcuts": "/",
-    value: query.get("q"),
-  });
+  const search = document.getElementById("search");
+  const [top, sums] = [h(".stack", empty("Loading the fleet…")), h(".stack")];
   const chips = h(".chips", { role: "group", "aria-label": "Show only" });
   const [map, table] = [heatMap(query), fleetTable(query)];
-  const lists = h(
-    ".stack",
-    { hidden: true },
-    h(".toolbar", h("label.search", search), chips),
-    map.element,
-    table.element,
-  );
-  root.append(h(".stack", h("h1.unseen", "Fleet"), top, lists));
+  const others = found(signal, (nodes) => {
+    hosts = nodes;
+    narrow();
+  });
+  const about = h("p.about", "These nodes have a matching name, or run a matching pod.");
+  const lists = h(".stack", { hidden: true }, h(".toolbar", chips, about), map.element, table.element);
+  root.append(h(".stack", h("h1.unseen", "Fleet"), top, others.element, sums, lists));
 
-  function narrow(byReader) {
-    const terms = search.value.toLowerCase().split(/\s+/);
-    const found = rows.filter((row) => terms.every((term) => row.name.toLowerCase().includes(term)));
+  function narrow() {
+    const text = search.value.trim();
+    const terms = text.toLowerCase().split(/\s+/);
+    const named = (row) => terms.every((term) => row.name.toLowerCase().includes(term));
+    const matching = rows.filter((row) => named(row) || (hosts?.has(row.name) && !row.hypervisor_uuid));
+    const shown = matching.filter(FILTERS[filter].test);
+    // Until the backend has looked among the pods, it is too early to say that nothing matches.
+    lists.hidden = !rows.length || Boolean(text && !hosts && !matching.length);
+    [sums.hidden, about.hidden] = [Boolean(text), !text];
     patch(
       chips,
-      Object.keys(FILTERS).map((key) => chip(key, rows, found, key === filter)),
+      Object.keys(FILTERS).map((key) => chip(key, rows, matching, key === filter)),
     );
-    const shown = found.filter(FILTERS[filter].test);
     map.show(shown);
-    table.show(shown, byReader);
+    table.show(shown);
   }
 
-  search.addEventListener("input", () => {
-    remember({ q: search.value });
-    narrow(true);
-  });
-  onChoice(chips, "show", (key) => {
-    filter = key === filter ? "all" : key;
-    remember({ show: filter !== "all" && filter });
-    narrow(true);
-  });
-  addEventListener(
-    "keydown",
-    (event) => {
-      if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input")) return;
-      event.preventDefault();
-      search.focus();
+  search.addEventListener(
+    "input",
+    () => {
+      remember({ q: search.value, page: null, ...FIRST_PAGES });
+      others.search(search.value.trim(), true);
+      narrow();
     },
     { signal },
   );
+  onChoice(chips, "show", (key) => {
+    filter = key === filter ? "all" : key;
+    remember({ show: filter !== "all" && filter, page: null });
+    narrow();
+  });
 
-  poll(
+  others.search(search.value.trim(), false);
+  follow(
+    "fleet",
+    {},
     signal,
-    async () => {
-      const fleet = await ask("fleet", {}, signal);
+    (fleet, at) => {
       rows = fleet.nodes.sort((a, b) => byName(a.name, b.name));
-      patch(top, h(".stack", notices(fleet)), rows.length ? totals(rows) : firstSteps());
-      lists.hidden = !rows.length;
-      narrow(false);
-      status.heard();
+      for (const row of rows) row.seen = at - row.age;
+      patch(top, notices(fleet), !rows.length && firstSteps());
+      patch(sums, rows.length > 0 && totals(rows));
+      narrow();
       return fleet.refresh;
     },
-    status.failed,
+    reportOnPage,
   );
 }
 
-function chip(key, rows, found, chosen) {
+function chip(key, rows, matching, chosen) {
   const { label, tone, test } = FILTERS[key];
   return h(
     "button",
     { type: "button", class: tone, "data-show": key, "aria-pressed": `${chosen}`, hidden: !chosen && !rows.some(test) },
     label,
     " ",
-    h("b", format.whole(found.filter(test).length)),
+    h("b", format.whole(matching.filter(test).length)),
   );
 }
 
@@ -127,8 +125,7 @@ function totals(rows) {
   const [cpu, cpus] = [sum("cpu_used", "cpu_capacity"), sum("cpu_capacity", "cpu_used")];
   const [memory, installed] = [sum("memory_used", "memory_capacity"), sum("memory_capacity", "memory_used")];
   const [cpuShare, memoryShare] = [format.share(cpu, cpus), format.share(memory, installed)];
-  const [spareCpu, spareMemory] = [sum("offer_millicores"), sum("offer_bytes")];
-  const spareShare = format.share(spareCpu, 1000 * cpus);
+  const lent = ["offer_millicores", "offer_bytes", "held_millicores", "held_bytes"].map((key) => [key, sum(key)]);
   const buses = fresh.map((row) => row.bus_share).filter((share) => share !== undefined);
   const counted = fresh.filter((row) => row.traffic !== undefined);
   const guessed = counted.filter((row) => row.traffic_source === "estimated").length;
@@ -138,7 +135,7 @@ function totals(rows) {
     stat(
       "Nodes reporting",
       `${format.whole(fresh.length)} /${format.whole(nodes.length)}`,
-      silent ? `${format.whole(silent)} stale or without an agent` : "all are fresh",
+      silent ? `${format.whole(silent)} stale or without an agent` : "all have a recent sample",
       meter(format.share(fresh.length, nodes.length), { heat: "calm" }),
     ),
     stat(
@@ -161,12 +158,7 @@ function totals(rows) {
         : "not measured",
       meter(median(buses)),
     ),
-    stat(
-      "On offer",
-      format.millicores(spareCpu),
-      spareCpu === null ? "no fresh node" : `and ${format.bytes(spareMemory)} of memory`,
-      spareShare !== null && meter(0, { spare: spareShare }),
-    ),
+    offerStat({ ...Object.fromEntries(lent), cpu_capacity: cpus }, "no node is reporting"),
   );
 }
 

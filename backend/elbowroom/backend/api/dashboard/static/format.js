@@ -15,6 +15,7 @@ export const share = (part, whole) => (part === null || part === undefined || !w
 export const whole = formatter((value) => fixed(value, 0));
 export const score = formatter((value) => fixed(value, 1));
 export const decimal = formatter((value) => fixed(value, 2));
+export const times = formatter((value) => `${fixed(value, 1)}×`);
 export const percent = formatter((value) => `${fixed(100 * value, 0)}%`);
 export const finePercent = formatter((value) => `${brief(100 * value)}%`);
 export const amount = formatter((value) => (value > 0 && value < 1 ? fixed(value, 2) : brief(value)));
@@ -37,12 +38,15 @@ export const duration = formatter((seconds) => {
   return `${Math.round(seconds / length)} ${unit}`;
 });
 
-export const moment = formatter((seconds) =>
-  new Date(1000 * seconds).toLocaleString("en-GB", {
-    day: "numeric",
-    month: "short",
-    hour: "2-digit",
-    minute: "2-digit",
-    second: "2-digit",
-  }),
-);
+const dated = (more) =>
+  formatter((seconds) =>
+    new Date(1000 * seconds).toLocaleString("en-GB", {
+      day: "numeric",
+      month: "short",
+      hour: "2-digit",
+      minute: "2-digit",
+      ...more,
+    }),
+  );
+export const minute = dated({});
+export const moment = dated({ second: "2-digit" });

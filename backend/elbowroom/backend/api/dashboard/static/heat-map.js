@@ -98,11 +98,12 @@ export function heatMap(query) {
     }[event.key];
     if (to === undefined || event.altKey || event.metaKey) return;
     event.preventDefault();
-    if (!rows[to]) return;
+    cells.children[to]?.focus();
+  });
+  cells.addEventListener("focusin", ({ target }) => {
     cells.children[stop].tabIndex = -1;
-    stop = to;
-    cells.children[to].tabIndex = 0;
-    cells.children[to].focus();
+    stop = placeOf(target);
+    target.tabIndex = 0;
   });
   onChoice(choices, "colour", (chosen) => {
     measure = chosen;
@@ -167,6 +168,6 @@ function legend(measure, rows) {
     rows.filter(isFresh).length > measured.length && swatch({ "data-heat": "absent" }, "not measured"),
     rows.some((row) => row.conflict) && swatch({ "data-heat": 1, class: "conflict" }, "identity conflict"),
     rows.length > LABELLED && rows.some(isMadeUp) && swatch({ "data-heat": 1, class: "traced" }, "from a trace"),
-    unsure > 0 && h("span", `≈ rests on an estimate: ${format.count(unsure, "node")}`),
+    unsure > 0 && h("span", `≈ partly estimated or assumed: ${format.count(unsure, "node")}`),
   ];
 }

@@ -1,74 +1,35 @@
 // Which charts a node has, and the range that they cover.
 
-import { ask, poll } from "./backend.js";
-import { Chart } from "./chart.js";
-import { h, onChoice, patch } from "./dom.js";
+import { chartsCard } from "./charts-card.js";
 import * as format from "./format.js";
-import { known, remember } from "./route.js";
-import { badge, isMadeUp, notice, segments } from "./widgets.js";
+import { ALL_RANGES, rangeButtons } from "./ranges.js";
+import { badge, isMadeUp } from "./widgets.js";
 
-const RANGES = {
-  "15m": { label: "15 min", seconds: 900 },
-  "1h": { label: "1 h", seconds: 3600 },
-  "6h": { label: "6 h", seconds: 6 * 3600 },
-  "24h": { label: "24 h", seconds: 86400 },
-  "7d": { label: "7 d", seconds: 7 * 86400 },
-  "30d": { label: "30 d", seconds: 30 * 86400 },
-};
-const DEFAULT_RANGE = "1h";
 const STALLS = { cpu_pressure: "CPU", memory_pressure: "Memory", io_pressure: "I/O" };
 
-export function history(name, query, signal) {
-  let range = known(RANGES, query.get("range"), DEFAULT_RANGE);
-  let [node, past, asking] = [null, null, new AbortController()];
-  const [aside, problem, grid] = [h("p.aside"), h("div"), h(".charts")];
-  const choices = h(".segments", { role: "group", "aria-label": "Range" });
-  const element = h("section.card", h("header", h("h2", "History"), aside, choices), problem, grid);
-  const charts = Array.from({ length: 8 }, () => new Chart(signal));
-  grid.append(...charts.map((chart) => chart.element));
+export function history(name, signal) {
+  let [node, past] = [null, null];
+  const card = chartsCard("History", 8, signal);
 
   function draw() {
     if (!node || !past) return;
-    const offset = new Date().toLocaleTimeString("en", { timeZoneName: "short" }).split(" ").at(-1);
-    patch(
-      aside,
-      isMadeUp(node.row) && badge(node.row.origin, "made-up"),
-      past.step && ` means of ${format.duration(past.step)}, times in ${offset}`,
-    );
-    plans(past, node).forEach((plan, at) => charts[at].show(plan, past));
+    const about =
+      node.offer && "The watermark is the level that use should stay under. The offer is drawn on top of use.";
+    card.draw(past, plans(past, node), about, isMadeUp(node.row) && badge(node.row.origin, "made-up"));
   }
 
-  function follow() {
-    asking.abort();
-    asking = new AbortController();
-    const [wanted, { seconds }] = [AbortSignal.any([signal, asking.signal]), RANGES[range]];
-    patch(choices, segments("range", RANGES, range));
-    grid.setAttribute("aria-busy", "true");
-    poll(
-      wanted,
-      async () => {
-        past = await ask("history", { name, seconds }, wanted);
-        grid.setAttribute("aria-busy", "false");
-        patch(problem);
-        draw();
-        return past.time.length ? Math.min(seconds / 180, 120) : 3;
-      },
-      (error) => {
-        grid.setAttribute("aria-busy", "true");
-        patch(problem, notice("warn", h("strong", "History cannot be read just now."), ` ${error.message}`));
-      },
-    );
-  }
-
-  onChoice(choices, "range", (chosen) => {
-    range = chosen;
-    remember({ range: range !== DEFAULT_RANGE && range });
-    follow();
+  const ranges = rangeButtons(ALL_RANGES, "1h", signal, (seconds, asking) => {
+    past = null;
+    card.follow("history", { name, seconds }, asking, (latest) => {
+      past = latest;
+      draw();
+      return past.time.length ? Math.min(seconds / 180, 120) : 3;
+    });
   });
-  follow();
+  card.header.append(ranges);
 
   return {
-    element,
+    element: card.element,
     show(latest) {
       const first = node === null;
       node = latest;
@@ -144,7 +105,7 @@ function lending(title, resource, { machine }, offer, watermark, text) {
     wide: true,
     top: largest || undefined,
     series: [
-      { label: lends ? "Protected" : "Used", values: own, colour: "--used", area: true },
+      { label: lends ? "Without borrowers" : "Used", values: own, colour: "--used", area: true },
       lends && { label: "With borrowers", values: combine((total) => total, used, borrowed), colour: "--borrowed" },
       { label: "Offer", values: combine((a, b) => a + b, own, offer), shown: offer, colour: "--offer", onTopOf: 0 },
       watermark && {

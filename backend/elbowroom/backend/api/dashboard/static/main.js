@@ -1,44 +1,38 @@
-// Starts the page that the address names, and says when the backend has stopped answering.
+// Starts the page that the address names, and runs the masthead: the search, the tabs and the theme.
 
-import { Refusal } from "./backend.js";
 import { fleetPage } from "./fleet.js";
-import { moment } from "./format.js";
+import { incidentsPage } from "./incidents.js";
+import { lendingPage } from "./lending.js";
 import { nodePage } from "./node.js";
-import { current } from "./route.js";
+import { goToPlace, savePlace } from "./place.js";
+import { current, fleetLink, known, link, noteFleet } from "./route.js";
+import { workloadPage } from "./workload.js";
 
-const [page, link, trouble, theme] = ["page", "link", "trouble", "theme"].map((id) => document.getElementById(id));
+const PAGES = { "": fleetPage, node: nodePage, workload: workloadPage, incidents: incidentsPage, lending: lendingPage };
+const [page, search, tabs, theme] = ["page", "search", "tabs", "theme"].map((id) => document.getElementById(id));
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 let leaving = new AbortController();
-let heardAt = null;
 
-const status = {
-  heard() {
-    heardAt = Date.now() / 1000;
-    setLink("Connected");
-  },
-  failed(error) {
-    const cause = error instanceof Refusal ? `answers ${error.status}: ${error.message}` : "is not answering";
-    const text = `The backend ${cause}. ${heardAt ? `What you see is from ${moment(heardAt)}. ` : ""}Trying again.`;
-    if (trouble.textContent !== text) trouble.textContent = text;
-    setLink("Offline");
-    console.warn(error);
-  },
-};
+const address = (url) => new URL(url).hash || "#/";
+const pageName = () => known(PAGES, current().page, "");
 
-function setLink(state) {
-  if (link.textContent !== state) link.textContent = state;
-  document.body.dataset.link = state.toLowerCase();
-  trouble.hidden = state !== "Offline";
-}
-
+/** Returns whether the reader has been here before. */
 function show() {
   leaving.abort();
   leaving = new AbortController();
-  heardAt = null;
-  const { page: name, query } = current();
+  const [name, { query }] = [pageName(), current()];
+  // A step of the history has a state only if it was shown before: the reader came by Back, Forward or a reload.
+  const returning = history.state !== null || address(location.href) === fleetLink();
+  history.replaceState({}, "");
+  noteFleet();
+  for (const tab of tabs.children) tab.ariaCurrent = tab.dataset.page === name ? "page" : null;
+  tabs.firstElementChild.href = name ? fleetLink() : "#/";
+  const text = name ? "" : (query.get("q") ?? "").slice(0, search.maxLength);
+  if (search.value !== text) search.value = text;
   const root = document.createElement("div");
   page.replaceChildren(root);
-  (name === "node" ? nodePage : fleetPage)(root, query, leaving.signal, status);
+  PAGES[name](root, query, leaving.signal);
+  return returning;
 }
 
 function applyTheme() {
@@ -56,10 +50,27 @@ theme.addEventListener("click", () => {
   applyTheme();
 });
 prefersDark.addEventListener("change", applyTheme);
-addEventListener("hashchange", () => {
+
+// The fleet's page shows what is found, so a search that begins on another page goes there at once.
+search.addEventListener("input", () => {
+  if (!pageName()) return;
+  savePlace(address(location.href));
+  history.pushState(null, "", link("", { q: search.value }));
   show();
-  scrollTo(0, 0);
-  page.focus({ preventScroll: true });
+  goToPlace(null);
 });
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input")) return;
+  event.preventDefault();
+  search.focus();
+});
+
+addEventListener("hashchange", ({ oldURL }) => {
+  savePlace(address(oldURL));
+  const returning = show();
+  page.focus({ preventScroll: true });
+  goToPlace(returning ? address(location.href) : null);
+});
+addEventListener("pagehide", () => savePlace(address(location.href)));
 applyTheme();
-show();
+goToPlace(show() ? address(location.href) : null);

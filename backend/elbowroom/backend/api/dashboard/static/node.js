@@ -1,12 +1,15 @@
-// The node page: its present, its history, the reasons for its score and offer, its pods, and what was done to it.
+// The node page: a summary in words, its history, the reasons for its score and offer, its pods, and what was done to it.
 
-import { ask, poll } from "./backend.js";
+import { actionsCard } from "./actions.js";
+import { follow } from "./backend.js";
 import { h, patch } from "./dom.js";
 import * as format from "./format.js";
 import { history } from "./history.js";
-import { actionsCard, neighboursCard, podsCard } from "./pods.js";
+import { byVictim, incidentsCard } from "./incidents.js";
+import { neighboursCard, podsCard } from "./pods.js";
 import { offerCard, scoreCard } from "./reasons.js";
-import { fleetLink, nodeLink } from "./route.js";
+import { fleetLink, link, nodeLink } from "./route.js";
+import { ago, reportOnPage } from "./status.js";
 import { topologyCard } from "./topology.js";
 import {
   badges,
@@ -19,6 +22,7 @@ import {
   memoryShare,
   meter,
   notice,
+  offerStat,
   scoreCaveat,
   scoreHeat,
   sentence,
@@ -26,36 +30,46 @@ import {
 } from "./widgets.js";
 
 const REFRESH_SECONDS = 2;
-const ACTIONS_SECONDS = 5;
+const INCIDENT_DAYS = 7;
 
-export function nodePage(root, query, signal, status) {
+export function nodePage(root, query, signal) {
   const name = query.get("name") ?? "";
   document.title = `${name} · elbowroom`;
-  let node = null;
-  let actions = null;
-  const charts = history(name, query, signal);
+  const [charts, actions] = [history(name, signal), actionsCard({ name }, signal)];
+  const incidents = incidentsCard(`Incidents of the last ${INCIDENT_DAYS} days`, byVictim);
   const top = h(".stack", empty("Loading…"));
-  const [reasons, rest] = [h(".pair"), h(".stack")];
-  const details = h(".stack", { hidden: true }, charts.element, reasons, rest);
+  const [reasons, pods, machine] = [h(".pair"), h(".stack"), h(".stack")];
+  const details = h(
+    ".stack",
+    { hidden: true },
+    charts.element,
+    reasons,
+    pods,
+    incidents.element,
+    machine,
+    actions.element,
+  );
   root.append(h("a.back", { href: fleetLink() }, "← Fleet"), h(".stack", top, details));
+  incidents.follow({ node: name, seconds: INCIDENT_DAYS * 86400 }, signal);
 
-  const drawRest = () => node && patch(rest, podsCard(node), topologyCard(node), actionsCard(node, actions));
-
-  poll(
+  follow(
+    "node",
+    { name },
     signal,
-    async () => {
-      node = await ask("node", { name }, signal);
+    (node, at) => {
       document.title = `${node.row.name} · elbowroom`;
       details.hidden = false;
-      patch(top, heading(node), h(".stack", notices(node)), figures(node), neighboursCard(node));
+      incidents.element.hidden = !node.explanation || node.row.name !== name; // incidents are kept by a node's name
+      patch(top, heading(node, at), h(".stack", notices(node)), summary(node), figures(node), neighboursCard(node));
       patch(reasons, node.explanation && scoreCard(node), node.offer && offerCard(node));
-      drawRest();
+      patch(pods, podsCard(node));
+      patch(machine, topologyCard(node));
       charts.show(node);
-      status.heard();
+      actions.showModes(node.controller);
       return REFRESH_SECONDS;
     },
-    (error) => {
-      if (error.status !== 404) return status.failed(error);
+    (error, at) => {
+      if (error?.status !== 404) return reportOnPage(error, at);
       details.hidden = true;
       patch(
         top,
@@ -65,41 +79,57 @@ export function nodePage(root, query, signal, status) {
           h("p", "Nothing reports as ", h("code", name), ". It may have left the fleet."),
         ),
       );
-      return status.heard();
-    },
-  );
-
-  poll(
-    signal,
-    async () => {
-      actions = await ask("actions", { name }, signal);
-      drawRest();
-      return ACTIONS_SECONDS;
-    },
-    (error) => {
-      actions = error;
-      drawRest();
+      return reportOnPage(null);
     },
   );
 }
 
-function heading({ row, source }) {
-  const seen = row.age === undefined ? null : `last sample ${format.duration(row.age)} ago`;
+function heading({ row, source, pool }, at) {
+  const facts = [
+    source?.topology.cpu_model,
+    pool && ["pool ", h("a", { href: link("lending", { pool }) }, pool)],
+    row.age !== undefined && ["last sample ", ago(at - row.age)],
+  ];
   return h(
     "header.title",
     h(".badges", h("h1", row.name), badges(row)),
-    h("p", [source?.topology.cpu_model, seen].filter(Boolean).join(" · ")),
+    h(
+      "p",
+      facts.filter(Boolean).map((fact, place) => [place > 0 && " · ", fact]),
+    ),
+  );
+}
+
+/** What it is short of, and why it offers what it does. */
+function summary({ row, shortage, offer_reason: reason }) {
+  const both = (cpu, memory) => `${format.millicores(cpu)} and ${format.bytes(memory)}`;
+  const { offer_millicores: cpu, offer_bytes: memory, held_millicores: heldCpu, held_bytes: heldMemory } = row;
+  const free = both(Math.max(0, cpu - heldCpu), Math.max(0, memory - heldMemory));
+  const lending = [
+    `It offers ${cpu || memory ? both(cpu, memory) : "nothing"} to borrowers, the pods that run on idle capacity and may be evicted.`,
+    Boolean(heldCpu || heldMemory) && ` They already hold ${both(heldCpu, heldMemory)}, which leaves ${free} free.`,
+  ];
+  return h(
+    "section.card.summary",
+    { "aria-label": "Summary" },
+    h(
+      "p",
+      shortage.join(" "),
+      row.victims > 0 && ` ${format.count(row.victims, "pod")} here ${row.victims > 1 ? "are" : "is"} being slowed.`,
+    ),
+    reason && h("p", lending),
+    reason && h("p", sentence(reason)),
   );
 }
 
 function notices({ row, warnings, host }) {
-  const stale = "Its score is the fleet's median and it offers nothing. Check its agent.";
+  const stale = "It gets the fleet's median score, and it offers nothing. Check its agent.";
   return [
     isMadeUp(row) &&
       notice("made-up", h("strong", `${row.origin} data.`), " This node comes from a trace, not from a live machine."),
     row.state === "stale" &&
       notice("warn", h("strong", `No sample for ${format.duration(row.age)}.`), " ", row.score !== undefined && stale),
-    warnings.map((text) => notice("warn", `${sentence(text)}.`)),
+    warnings.map((text) => notice("warn", sentence(text))),
     host &&
       notice(
         "plain",
@@ -111,11 +141,10 @@ function notices({ row, warnings, host }) {
 }
 
 function figures({ row }) {
-  const lacking = isFresh(row) ? "not measured" : "no fresh sample";
+  const lacking = isFresh(row) ? "not measured" : "no recent sample";
   const [cpu, memory] = [cpuShare(row), memoryShare(row)];
   const scored = row.score !== undefined;
   const caveat = scored && scoreCaveat(row);
-  const spare = format.share(row.offer_millicores, 1000 * row.cpu_capacity);
   return h(
     "dl.stats",
     stat(
@@ -146,11 +175,6 @@ function figures({ row }) {
       estimated(row.traffic_source),
     ),
     stat("IPC", format.decimal(row.ipc), row.ipc === undefined ? lacking : "instructions a cycle"),
-    stat(
-      "On offer",
-      format.millicores(row.offer_millicores),
-      row.offer_bytes === undefined ? "no offer" : `and ${format.bytes(row.offer_bytes)} of memory`,
-      spare !== null && meter(0, { spare }),
-    ),
+    offerStat(row, "no offer"),
   );
 }

@@ -1,30 +1,23 @@
-// A node's pods, who is harming whom, and what the controller did.
+// Pods: a table of what they request and use, and who is slowing whom.
 
 import { h } from "./dom.js";
 import * as format from "./format.js";
-import { badge, card, empty, estimated, sentence, table } from "./widgets.js";
-
-const OUTCOMES = { done: "good", "dry-run": "plain", refused: "warn", failed: "bad" };
-
-const podName = (pod, uid) => h("span.name", pod?.name ? [h("span.dim", `${pod.namespace}/`), pod.name] : uid);
+import { nodeName, podBadges, podName } from "./names.js";
+import { badge, card, empty, estimated, orAbsent, sentence, table } from "./widgets.js";
 
 export function neighboursCard({ findings, pods = [] }) {
   if (!findings.length) return null;
-  const named = (uid) =>
-    podName(
-      pods.find((pod) => pod.reading.uid === uid),
-      uid,
-    );
-  const party = (role, uid, evidence) => h(".party", h(".badges", role, named(uid)), h("p", `${sentence(evidence)}.`));
+  const named = (uid) => podName(pods.find((pod) => pod.uid === uid) ?? { uid });
+  const party = (role, uid, evidence) => h(".party", h(".badges", role, named(uid)), h("p", sentence(evidence)));
   return card(
     "Noisy neighbours",
-    null,
+    "a victim is a pod that is being slowed, and a suspect is a neighbour that seems to cause it",
     h(
       "ul.findings",
       findings.map(({ uid, evidence, estimated_slowdown: slowdown, suspects }) =>
         h(
           "li",
-          party(badge("victim", "bad"), uid, `an estimated ${slowdown.toFixed(1)}× slower: ${evidence}`),
+          party(badge("victim", "bad"), uid, `an estimated ${format.times(slowdown)} slower: ${evidence}`),
           h(
             ".suspects",
             suspects.length
@@ -37,65 +30,32 @@ export function neighboursCard({ findings, pods = [] }) {
   );
 }
 
-export function podsCard({ pods, pods_unknown: unknown, findings }) {
+export function podsCard({ pods, pods_unknown: unknown }) {
   if (unknown) return card("Pods", null, empty(`Its pods are not known: ${unknown}.`));
   if (!pods.length) return card("Pods", null, empty("No pod runs here."));
-  const victims = new Set(findings.map((finding) => finding.uid));
-  const suspects = new Set(findings.flatMap((finding) => finding.suspects.map((suspect) => suspect.uid)));
-  const rows = pods
-    .toSorted((a, b) => (b.reading.cpu_used ?? -1) - (a.reading.cpu_used ?? -1))
-    .map((pod) => {
-      const { uid, memory_bytes_per_second: traffic, ...reading } = pod.reading;
-      return [
-        h(
-          ".badges",
-          podName(pod, uid),
-          victims.has(uid) && badge("victim", "bad"),
-          suspects.has(uid) && badge("suspect", "warn"),
-          pod.borrower && badge("borrower", "good", "Runs on what is lent, and may be evicted"),
-        ),
-        format.cpus(reading.cpu_used),
-        format.bytes(reading.memory_used),
-        traffic === null ? null : [estimated(reading.memory_traffic_source), format.traffic(traffic)],
-        format.decimal(reading.ipc),
-        format.percent(reading.cpu_pressure),
-        format.percent(reading.cpu_throttled),
-        pod.slowdown && `${format.decimal(pod.slowdown)}×`,
-      ];
-    });
-  const headers = ["Pod", ">CPU", ">Memory", ">Memory traffic", ">IPC", ">CPU stall", ">Throttled", ">Est. slowdown"];
-  return card("Pods", `${format.count(pods.length, "pod")}, busiest first`, table("Pods", headers, rows));
+  const busiest = pods.toSorted((a, b) => (b.reading.cpu_used ?? -1) - (a.reading.cpu_used ?? -1));
+  return card("Pods", `${format.count(pods.length, "pod")}, busiest first`, podsTable(busiest, false));
 }
 
-/** `actions` is null until they have been read, and an Error if they cannot be. */
-export function actionsCard({ controller }, actions) {
-  const modes =
-    controller &&
-    Object.entries(controller)
-      .map(([action, mode]) => `${action} ${mode}`)
-      .join(" · ");
-  return card("What the controller did", modes, actionsTable(controller, actions));
-}
-
-function actionsTable(controller, actions) {
-  if (actions === null) return empty("Loading…");
-  if (actions instanceof Error) return empty(`The record cannot be read: ${actions.message}.`);
-  if (!actions.length)
-    return empty(
-      controller ? "Nothing on this node." : "Nothing. No cluster is watched, so the controller is not running.",
-    );
-  return table(
-    "Actions",
-    ["When", "Action", "Target", "Outcome", "Reason"],
-    actions.map((each) => [
-      h("time", format.moment(each.time)),
-      each.action,
-      h("span.name", each.target),
-      badge(
-        each.dry_run && each.outcome !== "dry-run" ? `${each.outcome}, dry-run` : each.outcome,
-        OUTCOMES[each.outcome],
-      ),
-      h("span.prose", each.reason),
-    ]),
-  );
+export function podsTable(pods, withNodes) {
+  const beside = (text, used, requested) => [
+    orAbsent(text(used)),
+    requested && h("small.under", `requests ${text(requested)}`),
+  ];
+  const rows = pods.map(({ reading = {}, ...pod }) => [
+    h(".badges", withNodes ? podName({ name: pod.name }) : podName(pod), podBadges(pod)),
+    ...(withNodes ? [pod.node ? nodeName(pod.node) : badge("Pending", "warn")] : []),
+    beside(format.cpus, reading.cpu_used, pod.cpu_requested),
+    beside(format.bytes, reading.memory_used, pod.memory_requested),
+    reading.memory_traffic_source && [
+      estimated(reading.memory_traffic_source),
+      format.traffic(reading.memory_bytes_per_second),
+    ],
+    format.decimal(reading.ipc),
+    format.percent(reading.cpu_pressure),
+    format.percent(reading.cpu_throttled),
+    format.times(pod.slowdown),
+  ]);
+  const figures = [">CPU", ">Memory", ">Memory traffic", ">IPC", ">Waits for CPU", ">Throttled", ">Est. slowdown"];
+  return table("Pods", ["Pod", ...(withNodes ? ["Node"] : []), ...figures], rows);
 }

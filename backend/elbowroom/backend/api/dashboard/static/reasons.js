@@ -2,24 +2,26 @@
 
 import { h } from "./dom.js";
 import * as format from "./format.js";
-import { absent, badge, card, empty, meter, orAbsent, scoreHeat, sentence } from "./widgets.js";
+import { absent, badge, capital, card, empty, meter, orAbsent, scoreHeat, sentence } from "./widgets.js";
 
-const CAPACITIES = {
-  stated: "as stated",
-  sustained: "the most that a machine of its kind has sustained",
-  assumed: "assumed from its CPU count",
+const INPUTS = {
+  protected_share: "Use without borrowers",
+  slow_peak: "Peak of recent days",
+  fast_peak: "Peak of recent hours",
+  hourly_rise: "Usual rise in an hour",
+  caution: "Margin, in such rises",
 };
 
-const step = (name, detail, ...figures) => h("li", h("div", h("h3", name), h("p", detail)), figures);
+const step = (name, detail, ...figures) => h("li", h("div", h("h3", name), h("p", sentence(detail))), figures);
 
 export function scoreCard({ explanation }) {
-  const { score, profile, summary, parts, refusal, bandwidth, just_placed: placed, notes } = explanation;
+  const { score, profile, summary, parts, refusal, just_placed: placed, notes } = explanation;
   const weights = parts.reduce((sum, part) => sum + (part.score === null ? 0 : part.weight), 0);
   const remarks = [
-    refusal && `Refused by a filter: ${refusal}`,
-    bandwidth && `Its memory bus is held to a capacity of ${format.traffic(bandwidth[0])}, ${CAPACITIES[bandwidth[1]]}`,
-    placed.length > 0 && `Counted, though not yet sampled: ${placed.map((each) => each.pod).join(", ")}`,
-    ...notes.map(sentence),
+    refusal && `a filter keeps new pods off this node: ${refusal}`,
+    placed.length > 0 &&
+      `these pods were just placed here, and count although no sample shows them yet: ${placed.map((each) => each.pod).join(", ")}`,
+    ...notes,
   ];
   return card(
     "How the score came about",
@@ -28,11 +30,8 @@ export function scoreCard({ explanation }) {
       "ol.steps",
       parts.map((part) => scorer(part, weights)),
     ),
-    h("p.result", h("span", sentence(summary)), h("b", format.score(score.score))),
-    h(
-      "p.remarks",
-      remarks.filter(Boolean).map((text) => `${text}. `),
-    ),
+    h("p.result", h("span", capital(summary)), h("b", format.score(score.score))),
+    h("p.remarks", remarks.filter(Boolean).map(sentence).join(" ")),
   );
 }
 
@@ -40,7 +39,7 @@ function scorer({ scorer: name, weight, score, detail, stand_in: standIn }, weig
   const label = [
     name,
     score !== null && h("small", `weight ${weight} of ${weights}`),
-    standIn && badge("stand-in", "plain"),
+    standIn && badge("partly assumed", "plain"),
   ];
   if (score === null) return step(label, detail, h("b", absent("skipped")));
   const heat = scoreHeat(score);
@@ -78,7 +77,7 @@ export function offerCard({ offer, row }) {
   );
 }
 
-/** The figures that the policy keeps for each resource. The present reading is at the top of the page. */
+/** The figures that the policy keeps for each resource. The latest reading is at the top of the page. */
 function policyInputs(inputs) {
   const names = Object.keys(inputs)
     .filter((key) => key.startsWith("cpu_"))
@@ -88,6 +87,11 @@ function policyInputs(inputs) {
     .map((name) => {
       const text = name === "caution" ? format.decimal : format.finePercent;
       const line = (label, resource) => h("dd", h("small", `${label} `), orAbsent(text(inputs[`${resource}_${name}`])));
-      return h("div", h("dt", sentence(format.words(name))), line("CPU", "cpu"), line("Memory", "memory"));
+      return h(
+        "div",
+        h("dt", INPUTS[name] ?? capital(format.words(name))),
+        line("CPU", "cpu"),
+        line("Memory", "memory"),
+      );
     });
 }

@@ -1,10 +1,6 @@
 // What is shown is all in the address, so that it can be linked to: #/?sort=cpu, or #/node?name=NAME&range=24h.
 
-let lastFleet = "#/";
-addEventListener("hashchange", ({ oldURL }) => {
-  const { hash } = new URL(oldURL);
-  if (!hash.startsWith("#/node")) lastFleet = hash || "#/";
-});
+const LAST_FLEET = "elbowroom-fleet";
 
 export function current() {
   const [, page, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
@@ -18,11 +14,19 @@ export function remember(choices) {
     if (value) query.set(key, value);
     else query.delete(key);
   }
-  history.replaceState(null, "", `#/${page}${query.size ? `?${query}` : ""}`);
+  history.replaceState(history.state, "", link(page, query));
+  noteFleet();
 }
 
+export function noteFleet() {
+  if (!current().page) sessionStorage.setItem(LAST_FLEET, location.hash || "#/");
+}
+
+export const link = (page, query = {}) => `#/${page}?${new URLSearchParams(query)}`.replace(/\?$/, "");
 /** The fleet as the reader left it. */
-export const fleetLink = () => lastFleet;
-export const nodeLink = (name) => `#/node?${new URLSearchParams({ name })}`;
+export const fleetLink = () => sessionStorage.getItem(LAST_FLEET) ?? "#/";
+export const nodeLink = (name) => link("node", { name });
+export const workloadLink = (name) => link("workload", { name });
+export const namespaceLink = (name) => link("", { q: `namespace:${name}` });
 export const rowKey = (row) => row.hypervisor_uuid ?? row.name;
 export const known = (table, key, otherwise) => (Object.hasOwn(table, key) ? key : otherwise);

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import * as format from "./format.js";
-import { badge, card, empty, estimated, meter, orAbsent, sentence } from "./widgets.js";
+import { badge, capital, card, empty, estimated, meter, orAbsent } from "./widgets.js";
 
 const fact = (label, value) => h("div", h("dt", label), h("dd", orAbsent(value, "not reported")));
 
@@ -73,7 +73,7 @@ function shortfalls(capabilities) {
       "li",
       badge(state, state === "estimated" ? "plain" : "warn"),
       " ",
-      h("strong", sentence(group.map((each) => format.words(each.quantity)).join(", "))),
+      h("strong", capital(group.map((each) => format.words(each.quantity)).join(", "))),
       `: ${cause}${remedy && `; ${remedy}`}.`,
     );
   });

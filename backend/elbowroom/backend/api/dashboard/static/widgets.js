@@ -1,4 +1,4 @@
-// The small parts that both pages are made of.
+// The small parts that the pages are made of.
 
 import { h } from "./dom.js";
 import * as format from "./format.js";
@@ -20,20 +20,25 @@ export const orAbsent = (text, why) => text ?? absent(why);
 export const badge = (text, tone, title) => h("span.badge", { class: tone, title }, text);
 export const notice = (tone, ...content) => h("p.notice", { class: tone }, content);
 export const empty = (...content) => h("p.empty", content);
-export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+/** The backend's reasons have neither a capital nor a full stop. */
+export const sentence = (reason) => `${capital(reason)}.`;
 
 export const estimated = (source) =>
   source === "estimated" && h("abbr.mark", { title: "Estimated from core events, and so a lower bound" }, "est.");
 
 /** Why the score is not wholly the node's own, or null. */
 export function scoreCaveat(row) {
-  if (!isFresh(row)) return "the fleet's median, for want of a fresh sample";
-  return row.stand_ins ? `uses a stand-in for ${row.stand_ins.map(format.words).join(", ")}` : null;
+  if (!isFresh(row)) return "the fleet's median, as this node is not reporting";
+  return row.stand_ins ? `partly assumed, for want of measured ${row.stand_ins.map(format.words).join(", ")}` : null;
 }
 
 export function busCaption(row) {
   const used = format.percent(row.bus_share);
-  return used && `busiest socket at ${used} of ${row.bus_stated ? "its stated" : "an assumed"} capacity`;
+  return (
+    used &&
+    `busiest socket uses ${row.traffic_source === "estimated" ? "at least " : ""}${used} of ${row.bus_stated ? "its stated" : "an assumed"} bandwidth`
+  );
 }
 
 export function badges(row) {
@@ -73,6 +78,25 @@ export function stat(label, value, caption, bar, mark) {
   );
 }
 
+/** An offer with the part of it that borrowers hold. The bar is a share of the CPUs. */
+export function offerStat({ offer_millicores: cpu, offer_bytes: memory, ...row }, lacking) {
+  if (cpu === null || cpu === undefined) return stat("On offer", null, lacking);
+  const [held, share] = [row.held_millicores, (millicores) => format.share(millicores, 1000 * row.cpu_capacity)];
+  const holding =
+    held || row.held_bytes ? `; borrowers hold ${format.millicores(held)} and ${format.bytes(row.held_bytes)}` : "";
+  const bar = meter(share(held ?? 0), { heat: "calm", spare: share(cpu - (held ?? 0)) });
+  return stat("On offer", format.millicores(cpu), `and ${format.bytes(memory)}${holding}`, bar);
+}
+
+export const pageTitle = (title, about, ...more) =>
+  h("header.section", h(".title", h("h1", title), h("p", about)), more);
+
+export function madeUpNotice(origins, things) {
+  const kinds = origins.filter((origin) => isMadeUp({ origin }));
+  const text = ` ${kinds.length < origins.length ? "Some of these" : "These"} ${things} come from a trace, not from live machines.`;
+  return kinds.length > 0 && notice("made-up", h("strong", `${kinds.join(" and ")} data.`), text);
+}
+
 export const card = (title, aside, ...content) =>
   h("section.card", h("header", h("h2", title), aside && h("p.aside", aside)), content);
 
@@ -81,19 +105,20 @@ export const segments = (name, choices, chosen) =>
     h("button", { type: "button", [`data-${name}`]: key, "aria-pressed": `${key === chosen}` }, label),
   );
 
-/** A header that starts with ">" aligns its column to the right. A wide table scrolls, by keyboard too. */
+/** A header that starts with ">" aligns its column to the right. A wide table scrolls, by keyboard too. On a phone each row is a block. */
 export function table(label, headers, rows) {
+  const title = (column) => headers[column].replace(">", "");
   const align = (column) => ({ class: headers[column].startsWith(">") && "number" });
   return h(
     ".scroll",
     { tabindex: 0, role: "region", "aria-label": label },
     h(
-      "table",
+      "table.stacking",
       h(
         "thead",
         h(
           "tr",
-          headers.map((text, column) => h("th", { scope: "col", ...align(column) }, text.replace(">", ""))),
+          headers.map((_, column) => h("th", { scope: "col", ...align(column) }, title(column))),
         ),
       ),
       h(
@@ -101,7 +126,7 @@ export function table(label, headers, rows) {
         rows.map((cells) =>
           h(
             "tr",
-            cells.map((cell, column) => h("td", align(column), orAbsent(cell))),
+            cells.map((cell, column) => h("td", { "data-label": title(column), ...align(column) }, orAbsent(cell))),
           ),
         ),
       ),

@@ -1,0 +1,98 @@
+"""The search for pods, workloads and namespaces. The page itself finds nodes by their names.
+
+It walks over the pods in slices. An index would cost memory and work on every change, whether or not anyone searches.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, Generic, TypeVar
+
+from elbowroom.backend.api.dashboard.pod_lines import PodLines
+from elbowroom.backend.fleet.cluster import ClusterPod
+from elbowroom.backend.loops import paced
+from elbowroom.backend.parts import Parts
+
+MOST_SHOWN = 100
+_IN_NAMESPACE = "namespace:"
+
+T = TypeVar("T", bound=tuple[Any, ...])
+
+
+class _Words:
+    """A name matches if it holds every word, in any case. `namespace:shop` asks for exactly that namespace."""
+
+    def __init__(self, text: str) -> None:
+        words = set(text.lower().split())
+        self._starts = tuple(f"{word.removeprefix(_IN_NAMESPACE)}/" for word in words if word.startswith(_IN_NAMESPACE))
+        self._parts = [word for word in words if not word.startswith(_IN_NAMESPACE)]
+
+    def keep(self, texts: Mapping[str, str]) -> Iterable[str]:
+        """The keys whose text, which begins with a namespace and a slash, matches."""
+        found = {key: text.lower() for key, text in texts.items()}
+        for part in self._parts:
+            found = {key: text for key, text in found.items() if part in text}
+        return [key for key, text in found.items() if text.startswith(self._starts)] if self._starts else found
+
+    def match(self, name: str) -> bool:
+        return bool(self.keep({name: name}))
+
+
+class _Shortlist(Generic[T]):
+    """Counts all that it is given, and keeps those that sort first."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._kept: list[T] = []
+
+    def add(self, items: list[T]) -> None:
+        self.count += len(items)
+        self._kept += items
+        if len(self._kept) > 4 * MOST_SHOWN:
+            self._kept = self.first()
+
+    def first(self) -> list[T]:
+        return sorted(self._kept)[:MOST_SHOWN]
+
+
+async def search(parts: Parts, lines: PodLines, text: str) -> dict[str, Any]:
+    """Each list begins with what is being slowed, and then has the shortest names, which are the closest matches."""
+    words, hosts = _Words(text), []
+    pods = _Shortlist[tuple[bool, int, str, str, str, ClusterPod]]()
+    sizes, victims = Counter[str](), Counter[str]()  # of each workload, and of each "namespace/"
+    async for node, placed in paced(lines.by_node()):
+        uids = words.keep({uid: f"{pod.namespace}/{pod.name} {pod.workload or ''}" for uid, pod in placed.items()})
+        if not (found := {uid: placed[uid] for uid in uids}):
+            continue
+        harmed = {each.uid for each in lines.findings(node)}
+        hosts.append(node)
+        pods.add([(uid not in harmed, len(pod.name), pod.name, node or "", uid, pod) for uid, pod in found.items()])
+        sizes.update(_groups(found.values()))
+        victims.update(_groups(found[uid] for uid in harmed & found.keys()))
+    # A workload that was learned from, such as a nightly job, may have no pod just now.
+    async for name in paced(list(parts.workloads.profiles)):
+        if (workload := name.partition("#")[0]) not in sizes and words.match(workload):
+            sizes[workload] = 0
+    workloads, namespaces = _Shortlist[tuple[bool, int, str]](), _Shortlist[tuple[bool, int, str]]()
+    async for name in paced(sizes):
+        if words.match(name):
+            (namespaces if name.endswith("/") else workloads).add([(not victims[name], len(name), name)])
+
+    def listed(groups: _Shortlist[tuple[bool, int, str]]) -> dict[str, Any]:
+        first = [
+            {"name": name.rstrip("/"), "pods": sizes[name], "victims": victims[name]} for *_, name in groups.first()
+        ]
+        return {"count": groups.count, "first": first}
+
+    return {
+        "hosts": hosts,
+        "pods": {
+            "count": pods.count,
+            "first": [lines.line(node or None, uid, pod) for *_, node, uid, pod in pods.first()],
+        },
+        "workloads": listed(workloads),
+        "namespaces": listed(namespaces),
+    }
+
+
+def _groups(pods: Iterable[ClusterPod]) -> list[str]:
+    return [name for pod in pods for name in (f"{pod.namespace}/", pod.workload) if name]

@@ -1,0 +1,64 @@
+// Whom a workload hurts and is hurt by, from two sources: its incidents, and the model that is learned from all readings.
+
+import { h } from "./dom.js";
+import * as format from "./format.js";
+import { nameOf } from "./incidents.js";
+import { card, empty, sentence, table } from "./widgets.js";
+
+const MOST_SHOWN = 10;
+
+/** `incidents` is null while they are not known. */
+export function harmCards({ name, hurt_by: hurtBy, hurts, figures, hindrance }, incidents) {
+  const [suffered, caused] = [[], []];
+  for (const incident of incidents ?? []) {
+    if (incident.workload === name) suffered.push(...incident.suspects.map((party) => ({ party, incident })));
+    if (incident.suspects.some((each) => each.workload === name)) caused.push({ party: incident, incident });
+  }
+  const unknown = hindrance && sentence(hindrance);
+  return [
+    harmCard("It is hurt by", "Suspect", suffered, hurtBy, incidents, sensitivity(figures), unknown),
+    harmCard("It hurts", "Victim", caused, hurts, incidents, harm(figures)),
+  ];
+}
+
+function harmCard(title, role, seen, expected, incidents, ...remarks) {
+  const groups = Map.groupBy(seen, ({ party }) => party.workload ?? party.pod);
+  const effects = new Map(expected);
+  const rows = [...new Set([...groups.keys(), ...effects.keys()])].map((key) => {
+    const own = [...new Set((groups.get(key) ?? []).map((each) => each.incident))];
+    return { party: groups.get(key)?.[0].party ?? { workload: key }, own, effect: effects.get(key) };
+  });
+  rows.sort((a, b) => b.own.length - a.own.length || (b.effect ?? 0) - (a.effect ?? 0));
+  const cells = ({ party, own, effect }) => [
+    nameOf(party),
+    incidents && format.whole(own.length),
+    own.length ? format.times(Math.max(...own.map((each) => each.slowdown))) : null,
+    effect ? `${format.decimal(1 + effect)}×` : null,
+  ];
+  const headers = [role, ">Incidents", ">Worst", ">Expected now"];
+  return card(
+    title,
+    rows.length > MOST_SHOWN && `the first ${MOST_SHOWN} of ${rows.length}`,
+    rows.length
+      ? table(title, headers, rows.slice(0, MOST_SHOWN).map(cells))
+      : empty(incidents ? "No workload, as far as is known." : "Its incidents have not been read."),
+    h(
+      "p.remarks",
+      effects.size > 0 && "What is expected is an estimate, for the pods that share a node now. ",
+      remarks.filter(Boolean).join(" "),
+    ),
+  );
+}
+
+function sensitivity({ sensitivity: value, sensitivity_error: error }) {
+  if (value === null)
+    return "How much it suffers beside a harmful neighbour has not been learned, so the average is assumed.";
+  return `Beside a harmful neighbour it suffers ${value.toFixed(1)} (± ${error.toFixed(1)}) times as much as the average workload.`;
+}
+
+function harm({ harm: value, harm_error: error, readings }) {
+  if (value === null) return "Whether it harms its neighbours has not been learned.";
+  const basis = format.count(readings, "reading");
+  if (!value) return `In ${basis}, no harm to its neighbours stood out from chance.`;
+  return `One of its pods slows an average neighbour by ${format.finePercent(value)} (± ${format.finePercent(error)}), as learned from ${basis}.`;
+}
