@@ -11,6 +11,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import json
+import math
 import resource
 import secrets
 import statistics
@@ -39,6 +40,7 @@ from tests.support.processes import Processes, free_port, wait_for
 SCRAPE_SECONDS = 30
 SHORT_SECONDS = 40  # the agents' counts are up to half a second old, which would tell on a shorter run
 CUT_OFF_SECONDS = 150  # the API server keeps 75 s of events, in a buffer that is up to twice as large as they need
+SETTLING_SECONDS, LIST_SECONDS, EXPIRY_SECONDS = 90, 330, 180  # the longest that each is waited for
 EXPIRED_AT_ONCE = 240  # samples of one system: the 20 minutes that retention lets gather
 NICE_FOR_SAMPLES, NICE_FOR_LISTS = 8, 19  # a list takes all the CPU that it can get, and must not starve MySQL
 
@@ -53,7 +55,11 @@ class Agents:
         self.settle()
 
     def settle(self):
-        wait_for(lambda: self.unanswered() < self._nodes / INTERVAL, "what was sent so far to be stored", 300)
+        """A backend that cannot keep up never settles. It is measured all the same, and its backlog shows it."""
+        until = time.monotonic() + SETTLING_SECONDS
+        while self.unanswered() >= self._nodes / INTERVAL and time.monotonic() < until:
+            time.sleep(0.5)
+        note("unacknowledged:", self.unanswered())
         time.sleep(INTERVAL)
 
     def counts(self):
@@ -180,8 +186,11 @@ def scrape(backend, stop):
 
 
 def main_window(site, agents, core, maintenance, processes, seconds):
-    """Lasts `seconds`, or until the new list and the expiry have ended."""
+    """Lasts `seconds`, or until the new list and the expiry have ended or have had their time."""
     systems_seeded = min(site.nodes, round(site.nodes * seconds / INTERVAL / EXPIRED_AT_ONCE))
+    sql(
+        site.url, "DELETE FROM samples WHERE observed_at < UTC_TIMESTAMP() - INTERVAL 10 HOUR"
+    )  # a run before left them
     seeded = seeded_history.seed(site.url, systems_seeded, EXPIRED_AT_ONCE, hours_back=20)
     seeded_history.roll_up(site.url, time.time() - 10 * 3600)
     old = "SELECT 1 FROM samples WHERE system_id = :last AND observed_at < UTC_TIMESTAMP() - INTERVAL 19 HOUR LIMIT 1"
@@ -202,21 +211,25 @@ def main_window(site, agents, core, maintenance, processes, seconds):
         scrapes, site.cut_at = pool.submit(scrape, core, stop), None
         try:
             while (now := time.monotonic()) < began + seconds or "retention ended" not in marks:
-                assert now < began + seconds + 400, f"the window did not end: {marks}"
+                if now > marks.get("expiry asked for", now) + EXPIRY_SECONDS:
+                    break
                 assert not site.churning.done(), site.churning.exception()
                 waiting.append(agents.unanswered())
                 marks |= {event: now for event, happened in events.items() if event not in marks and happened()}
-                if marks.get("list ended") == now:
+                if "expiry asked for" not in marks and ("list ended" in marks or now > began + LIST_SECONDS):
+                    marks["expiry asked for"] = now
                     maintenance.write_settings({"retention": {"samples_hours": 12}})
                 time.sleep(1)
-            cores = meter.result()
+            cores, expired = meter.result(), seeded - site.rows("< UTC_TIMESTAMP()")
         finally:
             stop.set()
     assert asking.terminate() == 0, asking.log
     ours, idle = json.loads(asking.log)
-    retention = marks["retention began"] - 1, marks["retention ended"]
+    note({event: round(at - began) for event, at in marks.items()})
+    retention = marks.get("retention began", marks["expiry asked for"]) - 1, marks.get("retention ended", now)
+    listing = marks["list began"] - 1, marks.get("list ended", now)
     periods = {"": [(began, now)], " during retention": [retention], " during scrapes": scrapes.result()}
-    periods[" during the new list"] = [(marks["list began"] - 1, marks["list ended"])]
+    periods[" during the new list"] = [listing]
     run = {f"cores of {name}": value for name, value in cores.items()}
     for during, spans in periods.items():
         for name, calls in (("", ours), ("idle ", idle)):
@@ -224,7 +237,8 @@ def main_window(site, agents, core, maintenance, processes, seconds):
             run[f"{name}median{during}"] = statistics.median(inside)
             run[f"{name}p99{during}"] = statistics.quantiles(inside, n=100, method="inclusive")[98]
     reader = ("--ca-file", site.authority.path, "--token-file", site.spawn.folder / "read")
-    expired, tenth = seeded - site.rows("< UTC_TIMESTAMP()"), len(waiting) // 10
+    harmful = [each["name"] for each in core.json("pods", "--workloads", *reader) if each["harm"]]
+    tenth = len(waiting) // 10
     return run | {
         "seconds": now - began,
         "rate": cores["rate"],
@@ -235,9 +249,10 @@ def main_window(site, agents, core, maintenance, processes, seconds):
         "late": statistics.median(waiting[-tenth:]),
         "most": max(waiting),
         "expiry": expired / (retention[1] - retention[0]) / cores["rate"],
-        "harmful": sum(bool(each["harm"]) for each in core.json("pods", "--workloads", *reader)),
+        "harmful": len(harmful),
+        "truly harmful": sum(name.endswith(("00", "app0")) for name in harmful),
         "incidents": sql(site.url, "SELECT COUNT(DISTINCT node) FROM incidents")[0][0],
-        "list seconds": marks["list ended"] - marks["list began"],
+        "list seconds": marks.get("list ended", math.inf) - marks["list began"],
     }
 
 
@@ -318,6 +333,7 @@ ROWS = [
     ("peak MiB, all roles", "mib", ".0f", (0, 1100)),
     *((f"peak MiB of {role}", f"mib of {role}", ".0f", None) for role in _ROLES[1:]),
     ("workloads learned as harmful, of 1% that are", "harmful", "d", (1, 10**6)),
+    ("those of them that are", "truly harmful", "d", None),
     ("nodes with a stored incident, of 2% that have a victim", "incidents", "d", (1, 10**6)),
     ("seconds to list pods anew", "list seconds", ".0f", None),
     *((f"cores of {name}", f"cores of {name}", ".2f", None) for name in ("MySQL", "API", "load")),

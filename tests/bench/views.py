@@ -1,6 +1,6 @@
-"""What a scrape and a refresh of the dashboard cost at 5,000 two-socket nodes, beside prometheus_client's own writer.
+"""What a scrape and the dashboard cost at 5,000 two-socket nodes and 150,000 pods, beside prometheus_client's writer.
 
-Times are the CPU time of the backend's event loop, from the request to the last byte. No samples arrive meanwhile;
+CPU is that of the backend's event loop, from the request to the last byte. No samples arrive meanwhile;
 the scale benchmark measures the extender during scrapes under load.
 """
 
@@ -14,13 +14,19 @@ from types import SimpleNamespace
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.views import Hosted, fill
+from tests.support.views import Hosted, fill, fill_pods
 
-NODES, RUNS, LONGEST_HOLD_MS = 5000, 5, 5.0
+NODES, PODS_A_NODE, RUNS, LONGEST_HOLD_MS = 5000, 30, 5, 5.0
+PAGES = {
+    "a search for one workload": "/api/search?q=app4321",
+    "a search that finds every pod": "/api/search?q=app",
+    "a workload's page": "/api/workload?name=team-121/Deployment/app4321",
+    "the lending page": "/api/lending",
+}
 
 
 def measure(backend, path, prepare):
-    """The median over the runs of the loop's CPU, and of its longest turn, in ms."""
+    """The median over the runs of the loop's CPU, of its longest turn, and of the wait for the answer, in ms."""
     turns = []
 
     def timed(run_once):
@@ -37,8 +43,9 @@ def measure(backend, path, prepare):
     for _ in range(RUNS):
         prepare()
         turns.clear()
+        began = time.monotonic()
         backend.get(path)
-        runs.append((sum(turns), max(turns)))
+        runs.append((sum(turns), max(turns), 1000 * (time.monotonic() - began)))
     del loop._run_once
     return [statistics.median(column) for column in zip(*runs, strict=True)]
 
@@ -46,20 +53,24 @@ def measure(backend, path, prepare):
 def main():
     with tempfile.TemporaryDirectory() as folder, Hosted(folder) as backend:
         backend.call(fill, backend.parts.fleet, NODES)
+        backend.call(fill_pods, backend.parts.fleet, NODES, PODS_A_NODE)
         text = backend.get("/metrics")
-        scrape = measure(backend, "/metrics", lambda: None)
-        refresh = measure(backend, "/api/fleet", lambda: time.sleep(6.1))  # until the last answer is too old to share
+        rows = {"/metrics": measure(backend, "/metrics", lambda: None)}
+        # It sleeps until the last answer is too old to share.
+        rows["the dashboard's fleet"] = measure(backend, "/api/fleet", lambda: time.sleep(6.1))
+        rows |= {name: measure(backend, path, lambda: None) for name, path in PAGES.items()}
     families = list(text_string_to_metric_families(text))
     began = time.thread_time()
     generate_latest(SimpleNamespace(collect=lambda: families))
     peer = 1000 * (time.thread_time() - began)
     count = sum(len(family.samples) for family in families)
-    print(f"| {NODES} nodes, {count} series, {len(text) / 1e6:.1f} MB | CPU, ms | ratio | longest turn, ms |")
-    print("|---|---|---|---|")
-    rows = {"prometheus_client, writing alone": (peer, peer), "/metrics": scrape, "the dashboard's fleet": refresh}
-    for name, (cpu, longest) in rows.items():
-        print(f"| {name} | {cpu:.0f} | {cpu / peer:.2f} | {longest:.1f} |")
-    if max(scrape[1], refresh[1]) > LONGEST_HOLD_MS:
+    print(
+        f"| {NODES} nodes, {count} series, {len(text) / 1e6:.1f} MB | CPU, ms | ratio | longest turn, ms | answer, ms |"
+    )
+    print("|---|---|---|---|---|")
+    for name, (cpu, longest, answer) in ({"prometheus_client, writing alone": [peer] * 3} | rows).items():
+        print(f"| {name} | {cpu:.0f} | {cpu / peer:.2f} | {longest:.1f} | {answer:.0f} |")
+    if max(longest for _, longest, _ in rows.values()) > LONGEST_HOLD_MS:
         sys.exit(f"missed: no turn of the loop over {LONGEST_HOLD_MS:g} ms")
 
 
