@@ -53,11 +53,11 @@ def measure(backend, path, prepare):
 def main():
     with tempfile.TemporaryDirectory() as folder, Hosted(folder) as backend:
         backend.call(fill, backend.parts.fleet, NODES)
-        backend.call(fill_pods, backend.parts.fleet, NODES, PODS_A_NODE)
         text = backend.get("/metrics")
         rows = {"/metrics": measure(backend, "/metrics", lambda: None)}
         # It sleeps until the last answer is too old to share.
         rows["the dashboard's fleet"] = measure(backend, "/api/fleet", lambda: time.sleep(6.1))
+        backend.call(fill_pods, backend.parts.fleet, NODES, PODS_A_NODE)
         rows |= {name: measure(backend, path, lambda: None) for name, path in PAGES.items()}
     families = list(text_string_to_metric_families(text))
     began = time.thread_time()

@@ -4,7 +4,7 @@ It walks over the pods in slices. An index would cost memory and work on every c
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
 from elbowroom.backend.api.dashboard.pod_lines import PodLines
@@ -26,15 +26,13 @@ class _Words:
         self._starts = tuple(f"{word.removeprefix(_IN_NAMESPACE)}/" for word in words if word.startswith(_IN_NAMESPACE))
         self._parts = [word for word in words if not word.startswith(_IN_NAMESPACE)]
 
-    def keep(self, texts: Mapping[str, str]) -> Iterable[str]:
-        """The keys whose text, which begins with a namespace and a slash, matches."""
-        found = {key: text.lower() for key, text in texts.items()}
+    def match(self, text: str) -> bool:
+        """The text begins with a namespace and a slash."""
+        text = text.lower()
         for part in self._parts:
-            found = {key: text for key, text in found.items() if part in text}
-        return [key for key, text in found.items() if text.startswith(self._starts)] if self._starts else found
-
-    def match(self, name: str) -> bool:
-        return bool(self.keep({name: name}))
+            if part not in text:
+                return False
+        return not self._starts or text.startswith(self._starts)
 
 
 class _Shortlist(Generic[T]):
@@ -60,8 +58,10 @@ async def search(parts: Parts, lines: PodLines, text: str) -> dict[str, Any]:
     pods = _Shortlist[tuple[bool, int, str, str, str, ClusterPod]]()
     sizes, victims = Counter[str](), Counter[str]()  # of each workload, and of each "namespace/"
     async for node, placed in paced(lines.by_node()):
-        uids = words.keep({uid: f"{pod.namespace}/{pod.name} {pod.workload or ''}" for uid, pod in placed.items()})
-        if not (found := {uid: placed[uid] for uid in uids}):
+        found = {
+            uid: pod for uid, pod in placed.items() if words.match(f"{pod.namespace}/{pod.name} {pod.workload or ''}")
+        }
+        if not found:
             continue
         harmed = {each.uid for each in lines.findings(node)}
         hosts.append(node)

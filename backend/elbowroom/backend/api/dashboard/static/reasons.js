@@ -8,6 +8,7 @@ const INPUTS = {
   protected_share: "Use without borrowers",
   slow_peak: "Peak of recent days",
   fast_peak: "Peak of recent hours",
+  day_peak: "Peak of the last 24 hours",
   hourly_rise: "Usual rise in an hour",
   caution: "Margin, in such rises",
 };

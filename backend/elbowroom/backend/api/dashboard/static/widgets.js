@@ -30,7 +30,7 @@ export const estimated = (source) =>
 /** Why the score is not wholly the node's own, or null. */
 export function scoreCaveat(row) {
   if (!isFresh(row)) return "the fleet's median, as this node is not reporting";
-  return row.stand_ins ? `partly assumed, for want of measured ${row.stand_ins.map(format.words).join(", ")}` : null;
+  return row.stand_ins ? `based on the fleet's median for ${row.stand_ins.map(format.words).join(", ")}` : null;
 }
 
 export function busCaption(row) {
