@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from elbowroom.backend.settings import Settings, parse_settings
+from tests.deploy.chart import pod_specs, render
 from tests.support.mysql import sql
 from tests.support.processes import ELBOWROOM, environment, free_port, wait_for
 from tests.support.tools import ROOT, tool
@@ -56,14 +57,35 @@ def test_the_example_settings_are_valid_and_name_every_section():
     assert set(re.findall(r"^(\w+):", example, re.MULTILINE)) == set(Settings.__struct_fields__)
 
 
+def test_the_readmes_helm_commands_switch_on_placing_and_lending():
+    chosen = re.findall(r"--set (\S+)", "".join(blocks("README.md", "sh")))
+    objects = render({}, *(f"--set={each}" for each in chosen))
+    settings = parse_settings(objects["ConfigMap/elbowroom-backend"]["data"]["settings.yaml"].encode(), Path("chart"))
+    assert (settings.controller.publish, settings.controller.evict) == ("on", "on")
+    pods = pod_specs(objects)
+    assert [container["name"] for container in pods["DaemonSet/elbowroom-agent"]["containers"]] == ["agent", "enforcer"]
+    assert "Deployment/elbowroom-scheduler" in pods
+    assert any(name.startswith("MutatingWebhookConfiguration/") for name in objects)
+
+
+def prose(page):
+    """Without the code blocks, in which a comment would pass for a heading."""
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     broken = []
-    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page)):
         name, _, anchor = link.partition("#")
         target = page.parent / name if name else page
-        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor and target.exists() else []
+        headings = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE) if anchor and target.exists() else []
         anchors = {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
         if not target.exists() or (anchor and anchor not in anchors):
             broken.append(link)
     assert broken == []
+
+
+def test_the_readmes_index_lists_every_page():
+    index = prose(ROOT / "README.md").partition("## The manual")[2]
+    assert set(re.findall(r"\(docs/(\w+\.md)\)", index)) == {page.name for page in PAGES[1:]}
