@@ -28,7 +28,7 @@ webhook:
   enabled: false
   caBundle: ""  # the TLS Secret's ca.crt as text, where the chart neither makes nor can read it, and without cert-manager
 
-# The backend's settings file (docs/settings.md), apart from the three switches above.
+# The backend's settings file (docs/settings.md), apart from the four switches under "controller".
 settings: {}
 
 # Besides what is listed for each, these take podLabels, priorityClassName, seLinuxOptions, extraEnv, extraEnvFrom,
