@@ -64,7 +64,7 @@ def test_periods_are_compared_by_stalls_incidents_placements_and_what_was_lent(t
             ages = [time.time() - now + 300 * step + 150 for step in range(23, -1, -1)]
             pods = [[{"uid": "p", "cpu_used": 1, **stall(age - ages[-1] + 150)}] for age in ages]
             backend.report(name, *(delivery(age, duration=300, pods=p) for age, p in zip(ages, pods, strict=True)))
-        found = Incident("a", "live", "p", "shop/p", None, "cpu", now - 6000, now - 4200, 0.5, "", ())
+        found = Incident("a", "live", "p", "shop/p", None, "cpu_stall", now - 6000, now - 4200, 1.5, "", ())
         backend.call(backend.parts.database.run, incidents.save, [found])
         placed = PlacementRow("u", now - 60, "a", "shop/p", None, 60, "b", 70, "fleet")
         backend.call(backend.parts.database.run, placements.save, [placed])
@@ -78,7 +78,8 @@ def test_periods_are_compared_by_stalls_incidents_placements_and_what_was_lent(t
         )
         _, blind = ask(backend, "report", "--compare-pools", "p", "q")["comparison"]["sides"]
     assert (before["incidents"], before["incidents_per_node_day"], after["incidents"]) == (1, approx(24), 0)
-    assert (before["estimated_slowdown_percent"], before["pod_hours_lost_per_node_day"]) == approx((50, 6))
+    assert (before["estimated_slowdown_percent"], before["pod_hours_lost_per_node_day"]) == approx((50, 4))
+    assert (after["estimated_slowdown_percent"], after["pod_hours_lost_per_node_day"]) == (None, 0)
     assert (before["protected_cpu_stall_percent"], after["protected_cpu_stall_percent"]) == approx((3, 1), abs=0.2)
     assert (before["placements"], after["placements"], after["points_behind_best"]) == (0, 1, 10)
     assert (after["cpu_hours_lent"], after["pods_per_node"]) == approx((2, 1))

@@ -86,6 +86,8 @@ class Tally:
         period = spans.together(self._spans)
         seconds = spans.length(period)
         amounts = [f"{resource}_{amount}" for resource in ("cpu", "memory") for amount in ("used", "requested")]
+        factor = ratio("slowed_seconds", "incident_seconds", 1)  # at 1.5, a third of the time is lost
+        in_incidents = ratio("incident_seconds", "examined_seconds", DAY / HOUR)
         figures = {
             "hours": seconds / HOUR,
             "mean_nodes": sums["node_seconds"] / seconds,
@@ -97,8 +99,8 @@ class Tally:
             "protected_memory_stall_percent": ratio("protected_memory_stall", "protected_memory_stall_of"),
             "incidents": total("incidents"),
             "incidents_per_node_day": ratio("incidents", "examined_seconds", DAY),
-            "estimated_slowdown_percent": ratio("slowed_seconds", "incident_seconds"),
-            "pod_hours_lost_per_node_day": ratio("slowed_seconds", "examined_seconds", DAY / HOUR),
+            "estimated_slowdown_percent": factor and 100 * (factor - 1),
+            "pod_hours_lost_per_node_day": in_incidents and factor and in_incidents * (1 - 1 / factor),
             "cpu_hours_lent": total("cpu_borrowed", HOUR),
             "gib_hours_lent": total("memory_borrowed", HOUR * GIB),
             "placements": total("placements"),
