@@ -33,6 +33,7 @@ class PodUse(msgspec.Struct, frozen=True, gc=False):
     time: float  # its start
     step: int  # its length in seconds
     duration: float  # of its longest row
+    origin: str | None  # of a system among them that is not live
     cpu_used: float | None
     cpu_peak: float | None  # of any pod's row, which is itself a mean
     cpu_requested: float | None
@@ -85,7 +86,8 @@ def use_of(
         return func.sum(value * stored.duration) / func.sum(case((value.is_not(None), stored.duration)))
 
     bucket = Floor(stored.observed_at, literal_column(str(step))).label("bucket")
-    query = select(bucket, func.max(stored.duration))
+    origin = select(schema.systems.c.origin).where(schema.systems.c.id == stored.system_id).scalar_subquery()
+    query = select(bucket, func.max(stored.duration), func.max(func.nullif(origin, "live")))
     for used, requested in ((stored.cpu_used, stored.cpu_requested), (stored.memory_used, stored.memory_requested)):
         query = query.add_columns(mean(used), func.max(used), mean(func.nullif(requested, 0)))
     query = query.where(stored.workload == workload, stored.observed_at >= start).group_by("bucket").order_by("bucket")

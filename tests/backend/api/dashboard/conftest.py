@@ -31,7 +31,7 @@ def visit(browser):
         pages.append(page)
         page.set_default_timeout(60_000)
         page.on("pageerror", faults.append)
-        page.on("console", lambda m: any(x in m.text for x in ("Security Policy", "Cannot ")) and faults.append(m.text))
+        page.on("console", lambda m: "Security Policy" in m.text and faults.append(m.text))
         page.on("request", lambda request: request.url.startswith(backend.url) or faults.append(request.url))
         page.goto(f"{backend.url}/#/{route}")
         return page

@@ -44,7 +44,7 @@ def shop(varied):
             False,
             8,
         )
-        for node, cpu in (("idle", 1.0), ("estimating", 3.0))
+        for node, cpu in (("idle", 1.0), ("recorded", 3.0))
     ]
     varied.call(store, pods.insert, rows)
     wait_for(lambda: len(varied.api("incidents", seconds=3 * 86400)["incidents"]) == 2, "the victim's incident")
@@ -62,6 +62,8 @@ def test_a_search_for_a_slowed_pod_finds_it_and_its_node_from_any_page(shop, vis
     )
     expect(names(page)).to_have_text(["busy", "silent"])
     expect(page.get_by_role("button", name="Noisy neighbours")).to_have_text("Noisy neighbours 1")
+    page.get_by_role("searchbox").fill("workshop/lathe")
+    expect(card(page, "Workloads").get_by_role("link")).to_have_text("workshop/Deployment/lathe")
     page.get_by_role("searchbox").fill("shop")
     expect(card(page, "Namespaces").get_by_role("link")).to_have_text(["shop", "workshop"])
     card(page, "Namespaces").get_by_role("link").first.click()
@@ -71,12 +73,14 @@ def test_a_search_for_a_slowed_pod_finds_it_and_its_node_from_any_page(shop, vis
     expect(card(page, "Pools")).to_be_visible()
 
 
-def test_a_workload_shows_its_pods_requests_incidents_and_whom_it_is_hurt_by(shop, visit):
+def test_a_workload_shows_its_pods_requests_incidents_and_whom_it_is_hurt_by(shop, visit, monkeypatch):
     figures = {
         WEB: Figures(2.0, 0.1, 0.0, 0.01, 900, exposure=2.0),
         HOG: Figures(harm=0.1, harm_error=0.02, pressure=1.6),
     }
-    shop.call(shop.parts.fleet.interference.adopt, figures)
+    adopt = shop.parts.fleet.interference.adopt
+    monkeypatch.setattr(shop.parts.fleet.interference, "adopt", lambda _: None)  # or a fit would replace them
+    shop.call(adopt, figures)
     page = visit(shop, "?q=web")
     card(page, "Pods").get_by_role("link", name="shop/web", exact=True).click()
     expect(page.get_by_role("heading", level=1)).to_have_text("storefront")
@@ -107,6 +111,7 @@ def test_a_workload_with_no_pod_left_still_has_its_past(shop, visit):
     expect(card(page, "It hurts").locator("td").first).to_have_text(WEB)
     legend = ["Average pod 2.0 CPUs", "Busiest pod 3.0 CPUs", "Request 8.0 CPUs"]
     expect(chart(page, "CPU of one pod").locator("li")).to_have_text(legend)
+    expect(page.locator("main .notice")).to_contain_text("replayed data")
     expect(chart(page, "Memory of one pod")).to_contain_text("Not measured")
 
 
@@ -129,24 +134,27 @@ def test_a_victim_has_one_slowdown_and_a_node_opens_with_what_it_lacks(shop, vis
     summary = page.get_by_label("Summary")
     expect(summary).to_contain_text("short of CPU: 88% of its CPUs are in use")
     expect(summary).to_contain_text("short of memory bandwidth: its busiest socket uses 90% of its stated")
-    expect(summary).to_contain_text("It offers nothing to borrowers")
+    expect(summary).to_contain_text("Nothing is offered, because")
     expect(summary).to_contain_text(shop.parts.lender.offer("busy").reason[1:])
     page.goto(f"{shop.url}/#/node?name=uncounted")
-    expect(summary).to_contain_text("no shortage: 50% of its CPUs are in use and 25% of its memory is in use.")
+    expect(summary).to_contain_text(
+        "CPU and memory to spare: 50% of its CPUs are in use and 25% of its memory is in use."
+    )
     expect(summary).to_contain_text("Nothing is known of its memory bandwidth")
     page.goto(f"{shop.url}/#/node?name=silent")
     expect(summary).to_contain_text("what it is short of is not known")
 
 
-def test_estimated_traffic_is_held_against_one_capacity(shop, visit):
+def test_estimated_traffic_has_one_load_and_any_other_figure_is_explained(shop, visit):
     page = visit(shop, "node?name=estimating")
-    expect(page.get_by_label("Summary")).to_contain_text("at least")
-    [share] = re.findall(r"at least (\d+%)", page.locator(".stats").inner_text())
-    reasons = card(page, "How the score came about").inner_text()
-    assert len(set(re.findall(r"(?:of its|bandwidth of|assumed) ([\d.]+) GB/s", reasons))) == 1, reasons
-    assert share in reasons
-    assert "lower bound" in reasons
-    assert "median" in reasons
+    summary = "only estimated, so it may be short of memory bandwidth: its busiest socket uses at least 6% of"
+    expect(page.get_by_label("Summary")).to_contain_text(summary)
+    expect(page.locator(".stats")).to_contain_text("uses at least 6% of an assumed bandwidth")
+    sentences = re.split(r"(?<=\.)\s+|\n", card(page, "How the score came about").inner_text())
+    own, used, capacity = (each for each in sentences if "GB/s" in each)
+    assert own == "The memory bus moves an estimated 2 of its 32 GB/s (6%)."
+    assert used.startswith("The estimate is only a lower bound, so the score uses the fleet's median")
+    assert capacity.startswith("Its memory bandwidth of 32 GB/s is assumed")
 
 
 def test_lending_shows_each_pools_balance_its_pending_borrowers_and_what_was_done(tmp_path, visit):
@@ -196,6 +204,9 @@ def test_lending_shows_each_pools_balance_its_pending_borrowers_and_what_was_don
         expect(card(page, "Pending borrowers").locator("td")).to_contain_text(
             ["jobs/waiting", "40.0 CPUs", "found no node"]
         )
+        expect(page.locator("main .notice")).to_contain_text("0 CPUs and 0 GiB can be borrowed now")
+        fleet.cluster.synced = False
+        expect(page.get_by_text("The Kubernetes API is out of reach")).to_be_visible()
         by = card(page, "What the controller and the enforcer did").locator("[data-label=By]")
         expect(by).to_have_text(["enforcer", "controller"])
         batch.get_by_role("link").click()
@@ -204,6 +215,7 @@ def test_lending_shows_each_pools_balance_its_pending_borrowers_and_what_was_don
         expect(page.get_by_label("Summary")).to_contain_text(
             f"hold 19.5 CPUs and 2.0 GiB, which leaves {offered - 19.5:.1f} CPUs"
         )
+        expect(page.get_by_label("Summary")).to_contain_text("The offer is not published")
         expect(card(page, "Pods")).to_contain_text("requests 19.5 CPUs")
 
 

@@ -1,10 +1,14 @@
 """In Chromium: keeping the reader's place, a large fleet, a finger in place of a mouse, and a backend that fails."""
 
 import re
+import time
 
 import pytest
 from playwright.sync_api import expect
 
+from elbowroom.backend.fleet.cluster import ClusterPod
+from elbowroom.backend.fleet.incidents import Incident
+from elbowroom.backend.store import incidents
 from tests.support.backend import delivery
 from tests.support.pages import card, cell, chart, names
 from tests.support.views import Hosted, fill, fill_pods
@@ -16,6 +20,8 @@ pytestmark = pytest.mark.slow
 def large(tmp_path_factory):
     with Hosted(tmp_path_factory.mktemp("large")) as backend:
         backend.call(fill, backend.parts.fleet, 5000)
+        for name in (f"node-12{end}" for end in ("", *range(10), *(f"{n:02}" for n in range(100)))):
+            backend.report(name, delivery())  # with no counters
         backend.call(fill_pods, backend.parts.fleet, 5000, 30)
         yield backend
 
@@ -38,7 +44,8 @@ def test_five_thousand_nodes_are_all_on_the_map_and_their_pods_can_be_found(larg
 
 
 def test_the_list_keeps_its_page_scroll_and_focus_and_every_choice(large, visit):
-    page = visit(large, "?q=node-12&sort=name&reverse=1&colour=cpu")
+    page = visit(large, "?q=node-12&sort=name&reverse=1&colour=cpu&show=counters")
+    expect(page.locator(".found")).to_have_attribute("aria-busy", "false")
     page.locator(".fleet [data-turn='1']").click()
     address, link = page.url, page.locator(".fleet").get_by_role("link", name="node-1210")
     link.focus()
@@ -48,6 +55,8 @@ def test_the_list_keeps_its_page_scroll_and_focus_and_every_choice(large, visit)
     def expect_the_same_place():
         expect(link).to_be_focused()
         expect(page.locator(".fleet .pages")).to_contain_text("51\u2013100 of 111")
+        expect(page.locator(".found")).to_have_attribute("aria-busy", "false")
+        expect(page.locator("[data-show=counters]")).to_have_attribute("aria-pressed", "true")
         assert (page.url, page.evaluate("scrollY")) == (address, top)
 
     def visit_the_node():
@@ -68,14 +77,21 @@ def test_the_list_keeps_its_page_scroll_and_focus_and_every_choice(large, visit)
         expect_the_same_place()
 
 
-def test_a_frozen_backend_is_noticed_before_the_request_times_out(varied, visit):
+def test_a_frozen_backend_is_noticed_within_seconds(varied, visit):
+    varied.report("recent", delivery())
     page = visit(varied)
-    age = cell(page, "recorded", "age")
-    expect(age).to_contain_text("s ago")
+    page.clock.pause_at(time.time() + 60)
+    page.reload()
+    expect(page.get_by_role("status")).to_have_text("Connected")
+    age = cell(page, "recent", "age")
+    before = int(age.inner_text().removesuffix(" s ago"))
     with varied.frozen():
-        expect(page.get_by_role("status")).to_have_text("Waiting")  # at the time-out it would say Offline
+        with page.expect_request("**/api/fleet*"):
+            page.clock.run_for(2000)
+        page.clock.run_for(4000)
+        expect(page.get_by_role("status")).to_have_text("Waiting")
         expect(page.get_by_role("alert")).to_contain_text("slow to answer. What you see is from")
-        expect(age).not_to_have_text(age.inner_text())
+        assert age.inner_text() not in [f"{seconds} s ago" for seconds in range(before + 4)]
     expect(page.get_by_role("status")).to_have_text("Connected")
 
 
@@ -129,3 +145,40 @@ def test_the_heat_map_shows_long_names_whole(tmp_path, visit):
         for width in (1360, 390):
             page.set_viewport_size({"width": width, "height": 900})
             assert [each.evaluate(clipped) for each in page.locator(".cells span").all()] == [False, False]
+
+
+def test_the_focus_follows_its_link_when_rows_change_places(tmp_path, visit):
+    def report(age, cpus):
+        backend.report("node", delivery(age, pods=[{"uid": "a", "cpu_used": 2}, {"uid": "b", "cpu_used": cpus}]))
+
+    with Hosted(tmp_path) as backend:
+        for uid in "ab":
+            backend.call(backend.parts.fleet.put_pod, ClusterPod(uid, "shop", uid, "node", f"shop/Job/{uid}"))
+        report(10, 1)
+        page = visit(backend, "node?name=node")
+        links = card(page, "Pods").get_by_role("link")
+        links.first.focus()
+        report(0, 3)
+        expect(links).to_have_text(["shop/b", "shop/a"])
+        expect(links.last).to_be_focused()
+
+
+def test_older_incidents_are_a_marked_part_of_the_range(tmp_path, visit):
+    ends = [time.time() - 600 * number - 1 for number in range(700)]
+    found = [
+        Incident("node", "live", f"{end}", "shop/p", "shop/Job/a", "ipc", end - 60, end, 2, "", ()) for end in ends
+    ]
+    with Hosted(tmp_path) as backend:
+        backend.call(backend.parts.database.run, incidents.save, found)
+        page = visit(backend, "workload?name=shop/Job/a")
+        expect(card(page, "It is hurt by")).to_contain_text("Only its latest 500 incidents are counted")
+        page.get_by_role("link", name="Incidents").click()
+        page.get_by_role("link", name="Older incidents").click()
+        expect(page.locator("main")).to_contain_text("These incidents ended by")
+        expect(card(page, "By time")).to_contain_text("200 incidents")
+        page.get_by_role("button", name="24 h").click()
+        expect(card(page, "By time")).to_contain_text("144 incidents")
+        expect(page.locator("main")).not_to_contain_text("These incidents ended by")
+        page.goto(f"{backend.url}/#/incidents?until=soon")
+        expect(page.get_by_role("alert")).to_contain_text("This address cannot be shown")
+        expect(page.get_by_role("status")).to_have_text("Connected")

@@ -37,7 +37,7 @@ class Dashboard:
     def __init__(self, parts: Parts) -> None:
         self._parts, self._lines = parts, PodLines(parts)
         self._view = FleetView(parts, self._lines)
-        self._fleet = Shared(self._survey)
+        self._fleet, self._lending = Shared(self._survey), Shared(self._survey_lending)
         # Each walk over the fleet rests between slices for the scheduler's sake. Several at once would fill the rests.
         self._walking = asyncio.Lock()
 
@@ -60,6 +60,9 @@ class Dashboard:
         body = await self._view.as_json()
         return body, await asyncio.to_thread(gzip.compress, body, 1)
 
+    async def _survey_lending(self) -> bytes:
+        return self._encoded(await lending_view(self._parts, self._lines))
+
     async def _get_fleet(self, request: web.Request) -> web.Response:
         plain, packed = await self._fleet.get(max_age=self._view.refresh_seconds() * 0.75)
         if "gzip" not in request.headers.get(hdrs.ACCEPT_ENCODING, ""):
@@ -67,16 +70,16 @@ class Dashboard:
         return _json(packed, {hdrs.CONTENT_ENCODING: "gzip"})
 
     async def _get_search(self, request: web.Request) -> web.Response:
-        return await self._walk(request, search, _text(request, "q"))
+        return _json(self._encoded(await self._walk(request, search, _text(request, "q"))))
 
     async def _get_workload(self, request: web.Request) -> web.Response:
-        return await self._walk(request, workload_view, _text(request, "name"))
+        return _json(self._encoded(await self._walk(request, workload_view, _text(request, "name"))))
 
     async def _get_lending(self, request: web.Request) -> web.Response:
-        return await self._walk(request, lending_view, request.query.get("pool"))
+        return _json(await self._lending.get(max_age=self._view.refresh_seconds() * 0.75))
 
     async def _get_node(self, request: web.Request) -> web.Response:
-        return _json(msgspec.json.encode(node_view(self._parts, self._lines, *self._named(request))))
+        return _json(self._encoded(node_view(self._parts, self._lines, *self._named(request))))
 
     async def _get_history(self, request: web.Request) -> web.Response:
         (name, system), now = self._named(request), self._parts.clock.wall()
@@ -84,8 +87,7 @@ class Dashboard:
 
     async def _get_workload_history(self, request: web.Request) -> web.Response:
         name, seconds, now = _text(request, "name"), _seconds(request), self._parts.clock.wall()
-        async with self._walking:
-            systems = await nodes_of(self._parts, self._lines, name)
+        systems = await self._walk(request, nodes_of, name)
         return await self._read(past.workload_charts, name, systems, now - seconds, now)
 
     async def _get_incidents(self, request: web.Request) -> web.Response:
@@ -105,14 +107,14 @@ class Dashboard:
             nodes = [] if system and not system.source.is_node else [name]  # a node may bear a hypervisor's name
         return await self._read(past.recent_actions, nodes)
 
-    async def _walk(
-        self, request: web.Request, view: Callable[[Parts, PodLines, T], Awaitable[dict[str, Any]]], asked: T
-    ) -> web.Response:
+    async def _walk(self, request: web.Request, view: Callable[[Parts, PodLines, str], Awaitable[T]], asked: str) -> T:
         async with self._walking:
             if request.transport is None:  # its reader has typed on, or has left the page
                 raise web.HTTPRequestTimeout
-            answer = await view(self._parts, self._lines, asked)
-        return _json(msgspec.json.encode(answer | {"refresh": self._view.refresh_seconds()}))
+            return await view(self._parts, self._lines, asked)
+
+    def _encoded(self, answer: dict[str, Any]) -> bytes:
+        return msgspec.json.encode(answer | self._view.conditions())
 
     async def _read(self, read: Callable[[Connection, *Arguments], bytes], *arguments: *Arguments) -> web.Response:
         try:

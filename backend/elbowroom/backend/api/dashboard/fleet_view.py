@@ -1,6 +1,7 @@
 """The fleet page's data: a short row for each node."""
 
 from importlib.metadata import version
+from typing import Any
 
 import msgspec
 
@@ -80,16 +81,20 @@ class FleetView:
     def refresh_seconds(self) -> float:
         return 2.0 if len(self._parts.fleet.systems) < _LARGE_FLEET else 8.0
 
+    def conditions(self) -> dict[str, Any]:
+        """What every page is told."""
+        cluster = self._parts.fleet.cluster
+        lost = cluster.watched and not cluster.synced
+        return {"refresh": self.refresh_seconds(), "watched": cluster.watched, "watch_lost": lost}
+
     async def as_json(self) -> bytes:
         parts, encode = self._parts, msgspec.json.encode
         rows = [encode(self._row(each)) async for each in survey(parts)]
-        cluster = parts.fleet.cluster
         return encode(
             {
                 "version": self._version,
-                "refresh": self.refresh_seconds(),
                 "settings_problem": parts.settings.problem,
-                "watch_lost": cluster.watched and not cluster.synced,
+                **self.conditions(),
                 "nodes": msgspec.Raw(b"[%s]" % b",".join(rows)),
             }
         )

@@ -12,15 +12,13 @@ from elbowroom.backend.parts import Parts
 _MOST_PENDING = 100
 
 
-async def lending_view(parts: Parts, lines: PodLines, pool: str | None) -> dict[str, Any]:
-    """`pool` narrows the list of nodes. The empty name is that of the nodes in no pool."""
+async def lending_view(parts: Parts, lines: PodLines) -> dict[str, Any]:
     balances, nodes, origins = Balances(parts.lender), [], set()
     async for name in paced(sorted(parts.fleet.nodes)):
         offer = parts.lender.offer(name)
         balance = balances.add(name, offer.amounts, offer.state)
         origins.add(offer.origin)
-        if pool in (None, balance.pool or ""):
-            nodes.append(msgspec.json.encode({"name": name, "state": offer.state, "balance": balance}))
+        nodes.append(msgspec.json.encode({"name": name, "state": offer.state, "balance": balance}))
     pending = lines.pending()
     return {
         "total": balances.fleet(),
@@ -33,6 +31,7 @@ async def lending_view(parts: Parts, lines: PodLines, pool: str | None) -> dict[
 
 
 def nodes_in(parts: Parts, pool: str) -> list[str]:
+    """The empty name is that of the nodes in no pool."""
     return [name for name in parts.fleet.nodes if (parts.fleet.pool_of(name) or "") == pool]
 
 

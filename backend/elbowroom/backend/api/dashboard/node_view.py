@@ -11,6 +11,7 @@ from elbowroom.backend.api.dashboard.shortage import shortage
 from elbowroom.backend.api.survey import hypervisor, summaries
 from elbowroom.backend.fleet.system import System
 from elbowroom.backend.fleet.warnings import warnings
+from elbowroom.backend.oversubscription.balance import Balances
 from elbowroom.backend.parts import Parts
 
 
@@ -37,6 +38,7 @@ def node_view(parts: Parts, lines: PodLines, name: str, system: System | None) -
         "sockets": system.socket_averages if system and summary.state == "fresh" else (),
         "explanation": parts.pipeline.explain(name, guesses=False) if scored else None,
         "offer": offer,
+        "published": offer and Balances(parts.lender).add(name, offer.amounts, offer.state).lending_nodes > 0,
         "offer_reason": offer and offer.reason,
         "findings": findings,
         **_pods(parts, lines, name if scored else None, system),

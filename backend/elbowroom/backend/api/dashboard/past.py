@@ -18,7 +18,7 @@ from elbowroom.backend.store.schema import ROLLUP_SECONDS
 
 Point = TypeVar("Point", Bucket, PodUse)
 
-_POINTS, _POD_POINTS = 180, 90
+_POINTS, _POD_POINTS = 180, 56
 _MOST_OFFERS = 2000
 _EARLIER_OFFERS = 10  # one would do, but for those recorded meanwhile or of another system under the name
 _MOST_ACTIONS = 100
@@ -57,7 +57,7 @@ def workload_charts(connection: Connection, workload: str, systems: Sequence[int
     """Where there are too many pods' rows to search, it reads a few of `systems`, on which the workload runs now."""
     since = incidents.searchable_since(connection, incidents.Question("", workload, start, end), MOST_POD_ROWS)
     sampled = sorted(systems)[:_SAMPLED_NODES] if since is not None and systems else None
-    step = ROLLUP_SECONDS * math.ceil((end - start) / _POD_POINTS / ROLLUP_SECONDS)
+    step = ROLLUP_SECONDS * math.ceil(round(end - start) / _POD_POINTS / ROLLUP_SECONDS)
     times, points = _with_gaps(
         pods.use_of(connection, workload, start if sampled else since or start, step, sampled), end
     )
@@ -77,7 +77,7 @@ def recent_incidents(connection: Connection, asked: incidents.Question, now: flo
         for each in found[:MOST_INCIDENTS]
     ]
     older = found[-1].ended_at if len(found) > MOST_INCIDENTS else None
-    return msgspec.json.encode({"start": asked.start, "end": now, "incidents": listed, "older": older})
+    return msgspec.json.encode({"start": asked.start, "end": min(now, asked.end), "incidents": listed, "older": older})
 
 
 def recent_actions(connection: Connection, node: str | list[str] | None) -> bytes:

@@ -70,11 +70,11 @@ async def search(parts: Parts, lines: PodLines, text: str) -> dict[str, Any]:
         victims.update(_groups(found[uid] for uid in harmed & found.keys()))
     # A workload that was learned from, such as a nightly job, may have no pod just now.
     async for name in paced(list(parts.workloads.profiles)):
-        if (workload := name.partition("#")[0]) not in sizes and words.match(workload):
+        if (workload := name.partition("#")[0]) not in sizes and words.match(_spellings(workload)):
             sizes[workload] = 0
     workloads, namespaces = _Shortlist[tuple[bool, int, str]](), _Shortlist[tuple[bool, int, str]]()
     async for name in paced(sizes):
-        if words.match(name):
+        if words.match(_spellings(name)):
             (namespaces if name.endswith("/") else workloads).add([(not victims[name], len(name), name)])
 
     def listed(groups: _Shortlist[tuple[bool, int, str]]) -> dict[str, Any]:
@@ -92,6 +92,11 @@ async def search(parts: Parts, lines: PodLines, text: str) -> dict[str, Any]:
         "workloads": listed(workloads),
         "namespaces": listed(namespaces),
     }
+
+
+def _spellings(name: str) -> str:
+    """A workload is also found without its kind, as "namespace/name"."""
+    return f"{name} {name.partition('/')[0]}/{name.rpartition('/')[2]}"
 
 
 def _groups(pods: Iterable[ClusterPod]) -> list[str]:

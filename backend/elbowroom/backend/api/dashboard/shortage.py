@@ -25,9 +25,15 @@ def shortage(summary: NodeSummary) -> list[str]:
         short.append(f"Work on this node waits for CPU, memory or disk {stall:.0%} of the time.")
     if (stolen := _share(reading.cpu_stolen, reading.cpu_capacity)) and stolen >= _MUCH_STOLEN:
         short.append(f"This node's hypervisor takes {stolen:.0%} of its CPU time.")
+    unsure = known.pop("memory bandwidth") if least and "memory bandwidth" in known else None
     if known and not short:
-        short = [f"This node shows no shortage: {listed([text for _, text in known.values()])}."]
-    if unknown := [name for name in resources if name not in known]:
+        whole = (
+            "This node has room" if len(known) == len(resources) else f"This node has {listed(list(known))} to spare"
+        )
+        short = [f"{whole}: {listed([text for _, text in known.values()])}."]
+    if unsure and unsure[0] < _SHORT:
+        short.append(f"Its memory traffic is only estimated, so it may be short of memory bandwidth: {unsure[1]}.")
+    if unknown := [name for name, (share, _) in resources.items() if share is None]:
         short.append(f"Nothing is known of its {listed(unknown)}, for want of a measurement.")
     return short
 

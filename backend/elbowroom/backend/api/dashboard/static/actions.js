@@ -39,7 +39,10 @@ export function actionsCard(query, signal) {
     element: h("section.card", heading, h("p.about", about), problem, body),
     showModes(modes) {
       const each = Object.entries(modes ?? {}).map((pair) => pair.join(" "));
-      patch(aside, modes ? each.join(" · ") : "no cluster is watched, so the controller is not running");
+      patch(
+        aside,
+        modes ? `as set now: ${each.join(" · ")}` : "no cluster is watched, so the controller is not running",
+      );
     },
   };
 }

@@ -21,6 +21,7 @@ export class Late extends Error {}
 
 /** For a notice. `at` is when the figures on the page arrived, if any have. */
 export function explain(error, at) {
+  if (error.status === 400) return `This address cannot be shown: ${error.message}.`;
   let cause = error instanceof Late ? "is slow to answer" : "is not answering";
   if (error instanceof Refusal) cause = `answers ${error.status}: ${error.message}`;
   return `The backend ${cause}. ${at ? `What you see is from ${moment(at)}. ` : ""}Trying again.`;
@@ -35,19 +36,18 @@ export async function follow(path, query, signal, show, report) {
   let [last, failing, first] = [kept.get(address), false, true];
   if (last) show(last.answer, last.at);
   while (!signal.aborted) {
+    const late = () => failing || report(new Late(), last?.at);
+    const answer = await ask(address, signal, late).catch((error) => error);
+    if (signal.aborted) return;
     let seconds = RETRY_SECONDS;
-    try {
-      const answer = await ask(address, signal, () => failing || report(new Late(), last?.at));
-      [last, failing] = [{ answer, at: Date.now() / 1000 }, false];
+    failing = answer instanceof Error;
+    if (!failing) {
+      last = { answer, at: Date.now() / 1000 };
       keep(address, last);
       seconds = show(answer, last.at);
-      report(null);
-    } catch (error) {
-      if (signal.aborted) return;
-      console.warn(error);
-      failing = true;
-      report(error, last?.at);
     }
+    report(failing ? answer : null, last?.at);
+    if (failing && answer.status === 400) return; // the same question would be refused again
     if (first) restorePlace();
     first = false;
     await new Promise((resolve) => setTimeout(resolve, 1000 * seconds));

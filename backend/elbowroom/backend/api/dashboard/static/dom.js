@@ -17,6 +17,15 @@ export function h(selector, ...children) {
 
 /** Makes a parent's children look like these by changing only what differs, which keeps focus, scroll and selection. */
 export function patch(parent, ...children) {
+  const link = parent.contains(document.activeElement) && document.activeElement.getAttribute("href");
+  patchChildren(parent, children);
+  // When rows change places, the focus follows its link. Otherwise Enter would open whatever has taken that row.
+  if (!link || document.activeElement.getAttribute("href") === link) return;
+  document.activeElement.blur();
+  parent.querySelector(`[href="${CSS.escape(link)}"]`)?.focus({ preventScroll: true });
+}
+
+function patchChildren(parent, children) {
   const wanted = flat(children).map((child) => (child instanceof Node ? child : new Text(child)));
   let old = parent.firstChild;
   for (const fresh of wanted) {
@@ -43,7 +52,7 @@ function update(old, fresh) {
       old.style.cssText = value; // the content security policy forbids the attribute
     else old.setAttribute(name, value);
   }
-  patch(old, [...fresh.childNodes]);
+  patchChildren(old, [...fresh.childNodes]);
 }
 
 /** Calls back with the value of `data-NAME` when an element that has it is clicked. */

@@ -123,7 +123,6 @@ export function fleetTable(query) {
     const all = keepOrder ? rows.toSorted((a, b) => place(a) - place(b)) : sorted();
     order = new Map(all.map((row, at) => [rowKey(row), at]));
     const [shown, buttons] = paged("page", all, PAGE);
-    const focused = body.contains(document.activeElement) && document.activeElement.getAttribute("href");
     element.hidden = !all.length;
     patch(
       head,
@@ -131,11 +130,6 @@ export function fleetTable(query) {
     );
     patch(body, shown.map(line));
     patch(foot, h("span", "≈ partly assumed · est. estimated · – not measured"), buttons);
-    // The focus follows its node, and does not stay with whichever node has taken that row.
-    if (focused && document.activeElement.getAttribute("href") !== focused) {
-      document.activeElement.blur();
-      body.querySelector(`[href="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
-    }
   }
 
   onChoice(head, "sort", (key) => {

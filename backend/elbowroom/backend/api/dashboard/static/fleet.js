@@ -8,7 +8,7 @@ import { FIRST_PAGES, found } from "./found.js";
 import { heatMap } from "./heat-map.js";
 import { known, remember } from "./route.js";
 import { reportOnPage } from "./status.js";
-import { empty, isFresh, isMadeUp, lacksCounters, meter, notice, offerStat, stat } from "./widgets.js";
+import { empty, isFresh, isMadeUp, lacksCounters, meter, notice, offerStat, stat, watchNotice } from "./widgets.js";
 
 const FILTERS = {
   all: { label: "All", test: () => true },
@@ -98,7 +98,8 @@ function chip(key, rows, matching, chosen) {
   );
 }
 
-function notices({ nodes, settings_problem: problem, watch_lost: watchLost }) {
+function notices(fleet) {
+  const { nodes, settings_problem: problem } = fleet;
   const madeUp = nodes.filter(isMadeUp);
   const kinds = [...new Set(madeUp.map((row) => row.origin))].sort().join(" and ");
   const some =
@@ -109,8 +110,7 @@ function notices({ nodes, settings_problem: problem, watch_lost: watchLost }) {
     madeUp.length > 0 &&
       notice("made-up", h("strong", `${kinds} data.`), ` ${some} from a trace, not from a live machine.`),
     problem && notice("bad", h("strong", "The last good settings stay in force."), ` ${problem}`),
-    watchLost &&
-      notice("warn", h("strong", "The Kubernetes API is out of reach."), " Nodes and pods may be out of date."),
+    watchNotice(fleet),
   ];
 }
 
@@ -125,7 +125,12 @@ function totals(rows) {
   const [cpu, cpus] = [sum("cpu_used", "cpu_capacity"), sum("cpu_capacity", "cpu_used")];
   const [memory, installed] = [sum("memory_used", "memory_capacity"), sum("memory_capacity", "memory_used")];
   const [cpuShare, memoryShare] = [format.share(cpu, cpus), format.share(memory, installed)];
-  const lent = ["offer_millicores", "offer_bytes", "held_millicores", "held_bytes"].map((key) => [key, sum(key)]);
+  // Borrowers still hold their part of a node that has stopped reporting.
+  const held = ["held_millicores", "held_bytes"].map((key) => [
+    key,
+    nodes.reduce((all, row) => all + (row[key] ?? 0), 0),
+  ]);
+  const lent = [...["offer_millicores", "offer_bytes"].map((key) => [key, sum(key)]), ...held];
   const buses = fresh.map((row) => row.bus_share).filter((share) => share !== undefined);
   const counted = fresh.filter((row) => row.traffic !== undefined);
   const guessed = counted.filter((row) => row.traffic_source === "estimated").length;

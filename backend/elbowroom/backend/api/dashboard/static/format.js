@@ -27,6 +27,8 @@ export const bytes = formatter((value) =>
 export const traffic = formatter((value) => scaled(value / 1e9, 1000, ["GB/s", "TB/s"]));
 export const rate = formatter((value) => scaled(value, 1000, ["/s", "k/s", "M/s", "G/s", "T/s"]));
 export const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
+/** As in "the first 100 of 5,000", or "12" if all are shown. */
+export const firstOf = (shown, all) => `${all > shown ? `the first ${shown} of ` : ""}${whole(all)}`;
 export const words = (name) => name.replaceAll("_", " ").replace(/\b(cpu|ipc|l3|io)\b/g, (word) => word.toUpperCase());
 
 export const duration = formatter((seconds) => {

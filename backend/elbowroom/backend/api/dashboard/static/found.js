@@ -7,7 +7,7 @@ import { nodeName, podBadges, podName, workloadName } from "./names.js";
 import { onTurn, paged } from "./paging.js";
 import { namespaceLink } from "./route.js";
 import { reportIn } from "./status.js";
-import { badge, card, empty } from "./widgets.js";
+import { badge, card, empty, originBadge } from "./widgets.js";
 
 const PAGE = 6;
 const TYPING_MS = 150;
@@ -52,24 +52,27 @@ export function found(signal, hosting) {
   };
 }
 
-function cards({ workloads, pods, namespaces }) {
+function cards({ workloads, pods, namespaces, watched }) {
   const size = (group) => (group.pods ? format.count(group.pods, "pod") : "no pod now");
   const slowed = (group) => group.victims > 0 && badge(`${format.whole(group.victims)} slowed`, "bad");
   const all = [
     list("Workloads", workloads, (each) => [[workloadName(each.name), slowed(each)], size(each)]),
-    list("Pods", pods, (pod) => [[podName(pod), podBadges(pod, true)], pod.node && ["on ", nodeName(pod.node)]]),
+    list("Pods", pods, (pod) => [
+      [podName(pod), podBadges(pod, true), originBadge(pod)],
+      pod.node && ["on ", nodeName(pod.node)],
+    ]),
     list("Namespaces", namespaces, (each) => [
       [h("a.name", { href: namespaceLink(each.name) }, each.name), slowed(each)],
       size(each),
     ]),
   ];
-  return all.some(Boolean) ? all : empty("No workload, pod or namespace matches.");
+  const why = !watched && " The backend watches no cluster, so it knows only the pods that a trace has named.";
+  return all.some(Boolean) ? all : empty("No workload, pod or namespace matches.", why);
 }
 
 function list(title, { count, first }, describe) {
   if (!count) return null;
   const [shown, buttons] = paged(title.toLowerCase(), first, PAGE);
-  const some = count > first.length ? `the first ${first.length} of ` : "";
   const item = ([name, detail]) => h("li", h(".badges", name), h("p.dim", detail));
-  return card(title, `${some}${format.whole(count)} found`, h("ul", shown.map(describe).map(item)), buttons);
+  return card(title, `${format.firstOf(first.length, count)} found`, h("ul", shown.map(describe).map(item)), buttons);
 }

@@ -7,17 +7,19 @@ import { card, empty, sentence, table } from "./widgets.js";
 
 const MOST_SHOWN = 10;
 
-/** `incidents` is null while they are not known. */
-export function harmCards({ name, hurt_by: hurtBy, hurts, figures, hindrance }, incidents) {
+/** `past` is the answer on its incidents, or null while there is none. */
+export function harmCards({ name, hurt_by: hurtBy, hurts, figures, hindrance }, past) {
+  const incidents = past?.incidents;
   const [suffered, caused] = [[], []];
   for (const incident of incidents ?? []) {
     if (incident.workload === name) suffered.push(...incident.suspects.map((party) => ({ party, incident })));
     if (incident.suspects.some((each) => each.workload === name)) caused.push({ party: incident, incident });
   }
+  const partial = past?.older && `Only its latest ${incidents.length} incidents are counted.`;
   const unknown = hindrance && sentence(hindrance);
   return [
-    harmCard("It is hurt by", "Suspect", suffered, hurtBy, incidents, sensitivity(figures), unknown),
-    harmCard("It hurts", "Victim", caused, hurts, incidents, harm(figures)),
+    harmCard("It is hurt by", "Suspect", suffered, hurtBy, incidents, partial, sensitivity(figures), unknown),
+    harmCard("It hurts", "Victim", caused, hurts, incidents, partial, harm(figures)),
   ];
 }
 
@@ -38,7 +40,7 @@ function harmCard(title, role, seen, expected, incidents, ...remarks) {
   const headers = [role, ">Incidents", ">Worst", ">Expected now"];
   return card(
     title,
-    rows.length > MOST_SHOWN && `the first ${MOST_SHOWN} of ${rows.length}`,
+    rows.length > MOST_SHOWN && format.firstOf(MOST_SHOWN, rows.length),
     rows.length
       ? table(title, headers, rows.slice(0, MOST_SHOWN).map(cells))
       : empty(incidents ? "No workload, as far as is known." : "Its incidents have not been read."),
@@ -56,9 +58,9 @@ function sensitivity({ sensitivity: value, sensitivity_error: error }) {
   return `Beside a harmful neighbour it suffers ${value.toFixed(1)} (± ${error.toFixed(1)}) times as much as the average workload.`;
 }
 
-function harm({ harm: value, harm_error: error, readings }) {
+function harm({ harm: value, harm_error: error, readings, replayed_readings: traced }) {
   if (value === null) return "Whether it harms its neighbours has not been learned.";
-  const basis = format.count(readings, "reading");
-  if (!value) return `In ${basis}, no harm to its neighbours stood out from chance.`;
+  const basis = format.count(readings, "reading") + (traced ? `, ${format.whole(traced)} of them from a trace` : "");
+  if (!value) return `No harm to its neighbours stood out from chance, in ${basis}.`;
   return `One of its pods slows an average neighbour by ${format.finePercent(value)} (± ${format.finePercent(error)}), as learned from ${basis}.`;
 }

@@ -3,7 +3,7 @@
 import { chartsCard } from "./charts-card.js";
 import * as format from "./format.js";
 import { ALL_RANGES, rangeButtons } from "./ranges.js";
-import { badge, isMadeUp } from "./widgets.js";
+import { originBadge } from "./widgets.js";
 
 const STALLS = { cpu_pressure: "CPU", memory_pressure: "Memory", io_pressure: "I/O" };
 
@@ -15,7 +15,7 @@ export function history(name, signal) {
     if (!node || !past) return;
     const about =
       node.offer && "The watermark is the level that use should stay under. The offer is drawn on top of use.";
-    card.draw(past, plans(past, node), about, isMadeUp(node.row) && badge(node.row.origin, "made-up"));
+    card.draw(past, plans(past, node), about, originBadge(node.row));
   }
 
   const ranges = rangeButtons(ALL_RANGES, "1h", signal, (seconds, asking) => {

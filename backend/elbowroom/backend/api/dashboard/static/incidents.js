@@ -6,10 +6,10 @@ import * as format from "./format.js";
 import { nodeName, podName, workloadName } from "./names.js";
 import { onTurn, paged } from "./paging.js";
 import { LONG_RANGES, rangeButtons } from "./ranges.js";
-import { current, link } from "./route.js";
+import { current, link, remember } from "./route.js";
 import { reportIn, reportOnPage } from "./status.js";
 import { timeLine } from "./time-line.js";
-import { badge, capital, empty, isMadeUp, pageTitle, table } from "./widgets.js";
+import { badge, capital, empty, originBadge, pageTitle, table } from "./widgets.js";
 
 const REFRESH_SECONDS = 5;
 const PAGE = 20;
@@ -25,13 +25,20 @@ export const byVictim = (each) => [{ key: each.workload ?? each.pod, label: name
 export function incidentsPage(root, query, signal) {
   document.title = "Incidents · elbowroom";
   const card = incidentsCard("By time", byVictim, reportOnPage);
-  const until = query.get("until") ?? "";
-  const ranges = rangeButtons(LONG_RANGES, "7d", signal, (seconds, asking) => card.follow({ seconds, until }, asking));
+  const slice = h("p.about");
+  let until = query.get("until"); // an older part of the range, which a new range does not keep
+  const ranges = rangeButtons(LONG_RANGES, "7d", signal, (seconds, asking) => {
+    const latest = h("a", { href: link("incidents", { range: query.get("range") ?? "7d" }) }, "Show the latest");
+    patch(slice, until && [`These incidents ended by ${format.moment(Number(until))}. `, latest]);
+    remember({ until });
+    card.follow({ seconds, until: until ?? "" }, asking);
+    until = null;
+  });
   const about = "An incident is a period in which a pod was slowed. A suspect is a neighbour that seemed to cause it.";
-  root.append(h(".stack", pageTitle("Incidents", about, ranges), card.element));
+  root.append(h(".stack", pageTitle("Incidents", about, ranges), slice, card.element));
 }
 
-/** `lanesOf(incident)` names the lanes of the time line that it is drawn in. `shown` gets each list, or null. */
+/** `lanesOf(incident)` names the lanes of the time line that it is drawn in. `shown` gets each answer, or null. */
 export function incidentsCard(title, lanesOf, report, shown = () => {}) {
   const [aside, problem, body] = [h("p.aside"), h(".stack"), h(".stack")];
   let answer = null;
@@ -41,7 +48,7 @@ export function incidentsCard(title, lanesOf, report, shown = () => {}) {
       answer?.incidents.length > 1 && `${format.count(answer.incidents.length, "incident")}, the latest first`,
     );
     patch(body, answer && (answer.incidents.length ? list(answer, lanesOf) : empty("No incident in this range.")));
-    shown(answer?.incidents ?? null);
+    shown(answer);
   }
   onTurn(body, draw);
   return {
@@ -82,12 +89,7 @@ function row(each) {
   const suspect = (party) => h("div", named(party), h("small.under", capital(party.evidence)));
   return [
     [
-      h(
-        ".badges",
-        named(each),
-        each.ongoing && badge("ongoing", "bad"),
-        isMadeUp(each) && badge(each.origin, "made-up"),
-      ),
+      h(".badges", named(each), each.ongoing && badge("ongoing", "bad"), originBadge(each)),
       h("small.under", { title: each.evidence }, SYMPTOMS[each.symptom] ?? each.symptom),
     ],
     nodeName(each.node),

@@ -8,7 +8,19 @@ import { nodeName, podName } from "./names.js";
 import { onTurn, paged } from "./paging.js";
 import { link } from "./route.js";
 import { reportOnPage } from "./status.js";
-import { badge, card, empty, madeUpNotice, meter, orAbsent, pageTitle, stat, table } from "./widgets.js";
+import {
+  badge,
+  card,
+  empty,
+  madeUpNotice,
+  meter,
+  notice,
+  orAbsent,
+  pageTitle,
+  stat,
+  table,
+  watchNotice,
+} from "./widgets.js";
 
 const PAGE = 20;
 const ABOUT =
@@ -34,7 +46,7 @@ export function lendingPage(root, query, signal) {
   onTurn(body, draw);
   follow(
     "lending",
-    asked,
+    {},
     signal,
     (latest) => {
       lending = latest;
@@ -46,13 +58,15 @@ export function lendingPage(root, query, signal) {
   );
 }
 
-function cards({ total, pools, nodes, pending, origins }, pool) {
+function cards(lending, pool) {
+  const { total, pools, pending, origins } = lending;
+  const nodes = lending.nodes.filter((node) => pool === null || (node.balance.pool ?? "") === pool);
   const balance = pool === null ? total : pools.find((each) => (each.pool ?? "") === pool);
   if (!balance?.nodes) return card("No node", null, empty("No node here has reported."));
   return [
-    h(".stack", madeUpNotice(origins, "nodes")),
+    h(".stack", madeUpNotice(origins, "nodes"), watchNotice(lending)),
     totals(balance),
-    h("p.about", lenders(balance)),
+    lenders(nodes),
     pool === null && poolsCard(pools),
     pendingCard(pending, total.pending_borrowers),
     nodesCard(nodes),
@@ -71,8 +85,14 @@ function totals({ cpu, memory, pending_borrowers: pending }) {
   return h("dl.stats", Object.entries(FIGURES).map(figure), stat("Pending borrowers", format.whole(pending), caption));
 }
 
-const lenders = ({ nodes, lending_nodes: lending }) =>
-  `A node lends once its offer is written to its Node, where the scheduler sees it. That is so for ${format.whole(lending)} of ${format.count(nodes, "node")}.`;
+function lenders(nodes) {
+  const published = nodes.map((node) => node.balance).filter((each) => each.lending_nodes);
+  const [cpu, memory] = ["cpu", "memory"].map((key) => published.reduce((sum, each) => sum + (each[key].free ?? 0), 0));
+  const how = `An offer can be borrowed only once the controller has published it, by writing it to its Node.`;
+  const which = `That is so on ${format.whole(published.length)} of ${format.count(nodes.length, "node")}.`;
+  const free = `${format.millicores(cpu)} and ${format.bytes(memory)} can be borrowed now.`;
+  return published.length < nodes.length && notice("plain", h("strong", free), ` ${how} ${which}`);
+}
 
 const heldMeter = ({ offered, held }) => offered > 0 && meter((held ?? 0) / offered, { heat: "calm", spare: 1 });
 
@@ -88,7 +108,7 @@ function poolsCard(pools) {
   const [shown, buttons] = paged("pools", pools, PAGE);
   const row = (each) => [
     h("a.name", { href: link("lending", { pool: each.pool ?? "" }) }, each.pool ?? "No pool"),
-    [format.whole(each.nodes), h("small.under", `${format.whole(each.lending_nodes)} lending`)],
+    [format.whole(each.nodes), h("small.under", `${format.whole(each.lending_nodes)} published`)],
     ...amounts(each),
   ];
   const aside = "a Pending borrower counts in every pool where it may run";
@@ -105,7 +125,7 @@ function pendingCard(pending, count) {
     pod.unschedulable ? badge("the scheduler found no node", "warn") : badge("being scheduled", "plain"),
   ];
   const headers = ["Pod", ">CPU requested", ">Memory requested", "State"];
-  const aside = `${count > pending.length ? `the first ${pending.length} of ${format.whole(count)} ` : ""}in the whole cluster`;
+  const aside = `${format.firstOf(pending.length, count ?? pending.length)} in the whole cluster`;
   return card("Pending borrowers", aside, table("Pending borrowers", headers, shown.map(row)), buttons);
 }
 
@@ -117,7 +137,12 @@ function nodesCard(nodes) {
     PAGE,
   );
   const row = ({ name, state, balance }) => [
-    h(".badges", nodeName(name), state !== "fresh" && badge("not reporting", "warn")),
+    h(
+      ".badges",
+      nodeName(name),
+      state !== "fresh" && badge("not reporting", "warn"),
+      !balance.lending_nodes && badge("not published", "plain"),
+    ),
     balance.pool,
     ...amounts(balance),
   ];

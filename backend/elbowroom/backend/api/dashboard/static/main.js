@@ -6,6 +6,7 @@ import { lendingPage } from "./lending.js";
 import { nodePage } from "./node.js";
 import { goToPlace, savePlace } from "./place.js";
 import { current, fleetLink, known, link, noteFleet } from "./route.js";
+import { reportNewPage } from "./status.js";
 import { workloadPage } from "./workload.js";
 
 const PAGES = { "": fleetPage, node: nodePage, workload: workloadPage, incidents: incidentsPage, lending: lendingPage };
@@ -22,7 +23,7 @@ function show() {
   leaving = new AbortController();
   const [name, { query }] = [pageName(), current()];
   // A step of the history has a state only if it was shown before: the reader came by Back, Forward or a reload.
-  const returning = history.state !== null || address(location.href) === fleetLink();
+  const returning = history.state !== null || [fleetLink(), link("lending")].includes(address(location.href));
   history.replaceState({}, "");
   noteFleet();
   for (const tab of tabs.children) tab.ariaCurrent = tab.dataset.page === name ? "page" : null;
@@ -31,6 +32,7 @@ function show() {
   if (search.value !== text) search.value = text;
   const root = document.createElement("div");
   page.replaceChildren(root);
+  reportNewPage();
   PAGES[name](root, query, leaving.signal);
   return returning;
 }

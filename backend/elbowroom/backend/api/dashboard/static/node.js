@@ -27,6 +27,7 @@ import {
   scoreHeat,
   sentence,
   stat,
+  watchNotice,
 } from "./widgets.js";
 
 const REFRESH_SECONDS = 2;
@@ -60,7 +61,14 @@ export function nodePage(root, query, signal) {
       document.title = `${node.row.name} · elbowroom`;
       details.hidden = false;
       incidents.element.hidden = !node.explanation || node.row.name !== name; // incidents are kept by a node's name
-      patch(top, heading(node, at), h(".stack", notices(node)), summary(node), figures(node), neighboursCard(node));
+      patch(
+        top,
+        heading(node, at),
+        h(".stack", notices(node), watchNotice(node)),
+        summary(node),
+        figures(node),
+        neighboursCard(node),
+      );
       patch(reasons, node.explanation && scoreCard(node), node.offer && offerCard(node));
       patch(pods, podsCard(node));
       patch(machine, topologyCard(node));
@@ -101,13 +109,17 @@ function heading({ row, source, pool }, at) {
 }
 
 /** What it is short of, and why it offers what it does. */
-function summary({ row, shortage, offer_reason: reason }) {
+function summary({ row, shortage, published, offer_reason: reason }) {
   const both = (cpu, memory) => `${format.millicores(cpu)} and ${format.bytes(memory)}`;
   const { offer_millicores: cpu, offer_bytes: memory, held_millicores: heldCpu, held_bytes: heldMemory } = row;
   const free = both(Math.max(0, cpu - heldCpu), Math.max(0, memory - heldMemory));
+  const offers = `${published ? "offers" : "could offer"} ${both(cpu, memory)}`;
   const lending = [
-    `It offers ${cpu || memory ? both(cpu, memory) : "nothing"} to borrowers, the pods that run on idle capacity and may be evicted.`,
-    Boolean(heldCpu || heldMemory) && ` They already hold ${both(heldCpu, heldMemory)}, which leaves ${free} free.`,
+    Boolean(cpu || memory) && [
+      `It ${offers} to borrowers, the pods that run on idle capacity and may be evicted. `,
+      !published && "The offer is not published to Kubernetes, so no pod can borrow it yet. ",
+    ],
+    Boolean(heldCpu || heldMemory) && `Borrowers already hold ${both(heldCpu, heldMemory)}, which leaves ${free} free.`,
   ];
   return h(
     "section.card.summary",
@@ -117,7 +129,7 @@ function summary({ row, shortage, offer_reason: reason }) {
       shortage.join(" "),
       row.victims > 0 && ` ${format.count(row.victims, "pod")} here ${row.victims > 1 ? "are" : "is"} being slowed.`,
     ),
-    reason && h("p", lending),
+    lending.some(Boolean) && h("p", lending),
     reason && h("p", sentence(reason)),
   );
 }

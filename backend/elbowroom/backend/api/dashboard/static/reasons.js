@@ -10,7 +10,7 @@ const INPUTS = {
   fast_peak: "Peak of recent hours",
   day_peak: "Peak of the last 24 hours",
   hourly_rise: "Usual rise in an hour",
-  caution: "Margin, in such rises",
+  caution: "Safety factor",
 };
 
 const step = (name, detail, ...figures) => h("li", h("div", h("h3", name), h("p", sentence(detail))), figures);

@@ -6,10 +6,15 @@ import * as format from "./format.js";
 import { notice } from "./widgets.js";
 
 const [link, trouble] = ["link", "trouble"].map((id) => document.getElementById(id));
+let lasting = null;
+
+/** On a new page, a backend that was failing still is, but the old page's time no longer applies. */
+export const reportNewPage = () => link.textContent && reportOnPage(lasting);
 
 /** For the question that a whole page rests on. */
 export function reportOnPage(error, at) {
-  const state = error ? (error instanceof Late ? "Waiting" : "Offline") : "Connected";
+  const state = error && error.status !== 400 ? (error instanceof Late ? "Waiting" : "Offline") : "Connected";
+  lasting = state === "Connected" ? null : error;
   patch(link, state); // which changes only what differs, so that a screen reader does not repeat itself
   patch(trouble, error && explain(error, at));
   document.body.dataset.link = state.toLowerCase();

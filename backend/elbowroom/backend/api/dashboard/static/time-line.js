@@ -30,7 +30,7 @@ export function timeLine(incidents, start, end, lanesOf) {
     { role: "group", "aria-label": "Time line" },
     lanes.slice(0, MOST_LANES).map(lane),
     h(".lane-name.dim", more > 0 && `and ${format.whole(more)} more`),
-    h(".ticks", ticks, h("time", "now")),
+    h(".ticks", ticks, h("time", format.minute(end))),
   );
 }
 

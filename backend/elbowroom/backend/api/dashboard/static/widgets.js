@@ -41,6 +41,9 @@ export function busCaption(row) {
   );
 }
 
+export const originBadge = (each) =>
+  isMadeUp(each) && badge(each.origin, "made-up", "From a trace, not from a live machine");
+
 export function badges(row) {
   return [
     row.state === "stale" && badge("stale", "warn", "No recent sample"),
@@ -49,7 +52,7 @@ export function badges(row) {
     (row.victims && badge(format.count(row.victims, "victim"), "bad", "Pods that a neighbour is slowing down")) || null,
     lacksCounters(row) && badge("missing counters", "plain", "Memory traffic or IPC is not measured"),
     row.hypervisor_uuid && badge("hypervisor", "plain", "Measures for its guests, and is not scored"),
-    isMadeUp(row) && badge(row.origin, "made-up", "From a trace, not from a live machine"),
+    originBadge(row),
   ];
 }
 
@@ -90,6 +93,9 @@ export function offerStat({ offer_millicores: cpu, offer_bytes: memory, ...row }
 
 export const pageTitle = (title, about, ...more) =>
   h("header.section", h(".title", h("h1", title), h("p", about)), more);
+
+export const watchNotice = ({ watch_lost: lost }) =>
+  lost && notice("warn", h("strong", "The Kubernetes API is out of reach."), " Nodes and pods may be out of date.");
 
 export function madeUpNotice(origins, things) {
   const kinds = origins.filter((origin) => isMadeUp({ origin }));

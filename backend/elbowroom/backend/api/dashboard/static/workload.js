@@ -9,52 +9,58 @@ import { incidentsCard, nameOf } from "./incidents.js";
 import { onTurn, paged } from "./paging.js";
 import { podsTable } from "./pods.js";
 import { LONG_RANGES, rangeButtons } from "./ranges.js";
-import { fleetLink, namespaceLink } from "./route.js";
+import { fleetLink, link, namespaceLink } from "./route.js";
 import { reportOnPage } from "./status.js";
-import { badge, card, empty, madeUpNotice, meter, stat } from "./widgets.js";
+import { badge, card, empty, madeUpNotice, meter, stat, watchNotice } from "./widgets.js";
 
 const PAGE = 20;
 const HISTORY_SECONDS = 120;
+const USUALLY_KEPT_DAYS = 7;
 
 export function workloadPage(root, query, signal) {
   const name = query.get("name") ?? "";
   document.title = `${name} · elbowroom`;
-  let [workload, incidents] = [null, null];
+  let [workload, incidents, history] = [null, null, null];
   const [top, pods, harm] = [h(".stack", empty("Loading…")), h(".stack"), h(".pair")];
-  const drawPods = () => patch(pods, podsCard(workload));
-  const drawHarm = () => workload && patch(harm, harmCards(workload, incidents));
+  const use = chartsCard("Requests beside use", 2, signal);
   const past = incidentsCard("Incidents", lanes(name), null, (latest) => {
     incidents = latest;
-    drawHarm();
+    draw();
   });
-  const use = chartsCard("Requests beside use", 2, signal);
+
+  function draw() {
+    if (!workload) return;
+    // It may have no pod now, and then only its past tells whether it came from a trace.
+    const earlier = [...(history?.origin ?? []), ...(incidents?.incidents ?? []).map((each) => each.origin)];
+    const origins = [...new Set([...workload.origins, ...earlier])].filter(Boolean);
+    const notices = h(".stack", madeUpNotice(origins, "figures"), watchNotice(workload));
+    patch(top, heading(workload), notices, Boolean(workload.count || workload.profile) && figures(workload));
+    patch(pods, podsCard(workload));
+    patch(harm, harmCards(workload, incidents));
+  }
+
   const ranges = rangeButtons(LONG_RANGES, "7d", signal, (seconds, asking) => {
     past.follow({ workload: name, seconds }, asking);
-    use.follow("workload-history", { name, seconds }, asking, (history) => {
-      use.draw(
-        history,
-        [plan("CPU", "cpu", history, format.cpus), plan("Memory", "memory", history, format.bytes)],
-        reach(history),
-      );
+    use.follow("workload-history", { name, seconds }, asking, (latest) => {
+      history = latest;
+      const plans = [plan("CPU", "cpu", history, format.cpus), plan("Memory", "memory", history, format.bytes)];
+      use.draw(history, plans, remarks(history));
+      draw();
       return HISTORY_SECONDS;
     });
   });
   const looking = h(".section", h("h2", "Looking back"), ranges);
-  root.append(
-    h("a.back", { href: fleetLink() }, "← Fleet"),
-    h(".stack", top, pods, looking, harm, past.element, use.element),
-  );
-  onTurn(pods, drawPods);
+  const details = h(".stack", { hidden: true }, pods, looking, harm, past.element, use.element);
+  root.append(h("a.back", { href: fleetLink() }, "← Fleet"), h(".stack", top, details));
+  onTurn(pods, draw);
 
   follow(
     "workload",
     { name },
     signal,
     (latest) => {
-      workload = latest;
-      patch(top, heading(workload), madeUpNotice(workload.origins, "pods"), workload.count > 0 && figures(workload));
-      drawPods();
-      drawHarm();
+      [workload, details.hidden] = [latest, false];
+      draw();
       return workload.refresh;
     },
     reportOnPage,
@@ -110,11 +116,12 @@ function figures({ count, nodes, pending, cpu, memory, profile, pods }) {
   );
 }
 
-function podsCard({ pods, count }) {
-  if (!count) return card("Pods", null, empty("No pod of a workload with this name is running."));
+function podsCard({ name, pods, count }) {
+  const alike = h("a", { href: link("", { q: name.split("/").at(-1) }) }, "Search for similar names");
+  if (!count) return card("Pods", null, empty("No pod of a workload with exactly this name is running. ", alike));
   const [shown, buttons] = paged("pods", pods, PAGE);
-  const some = count > pods.length ? `the first ${pods.length} of ` : "";
-  return card("Pods", `${some}${format.count(count, "pod")}, victims first`, podsTable(shown, true), buttons);
+  const aside = `${format.firstOf(pods.length, count)} in all. Victims come first, and a Pending pod is listed only if it is a borrower`;
+  return card("Pods", aside, podsTable(shown, true), buttons);
 }
 
 const plan = (title, resource, history, text) => ({
@@ -129,8 +136,14 @@ const plan = (title, resource, history, text) => ({
   ],
 });
 
-function reach({ sampled_nodes: nodes, since }) {
+function remarks({ sampled_nodes: nodes, since, start, end, cpu_requested: requests }) {
   const cause = "There is too much history of pods to search it all, so this is";
-  if (nodes) return `${cause} from ${format.count(nodes, "node")} where the workload runs now.`;
-  return since && `${cause} from ${format.moment(since)} on.`;
+  return [
+    nodes && `${cause} from ${format.count(nodes, "node")} where the workload runs now. `,
+    since && `${cause} from ${format.moment(since)} on. `,
+    end - start > (USUALLY_KEPT_DAYS + 1) * 86400 && `By default, pod history is kept for ${USUALLY_KEPT_DAYS} days. `,
+    requests.length > 0 &&
+      !requests.some(Boolean) &&
+      "No CPU request is on record. What a borrower requests is not stored.",
+  ];
 }
