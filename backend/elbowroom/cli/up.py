@@ -90,6 +90,6 @@ def _summary(backend: Backend, system: System) -> Table:
         ("Memory traffic", unmeasured if traffic is None else output.traffic(traffic, reading.memory_traffic_source)),
         ("IPC", unmeasured if reading.ipc is None else output.number(reading.ipc)),
         ("Score", f"{score:.1f} of 100"),
-        ("Offer", f"{offer.cpu_millicores}m of CPU and {output.size(offer.memory_bytes)}: {offer.reason}"),
+        ("Offer", f"{offer.cpu_millicores}m of CPU and {output.size(offer.memory_bytes)} could be lent"),
     ]
     return output.table(["Node", system.name], rows)

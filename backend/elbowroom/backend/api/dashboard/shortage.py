@@ -34,7 +34,7 @@ def shortage(summary: NodeSummary) -> list[str]:
     if unsure and unsure[0] < _SHORT:
         short.append(f"Its memory traffic is only estimated, so it may be short of memory bandwidth: {unsure[1]}.")
     if unknown := [name for name, (share, _) in resources.items() if share is None]:
-        short.append(f"Nothing is known of its {listed(unknown)}, for want of a measurement.")
+        short.append(f"Nothing is known of its {listed(unknown)}, because that is not measured.")
     return short
 
 

@@ -47,7 +47,7 @@ export function incidentsCard(title, lanesOf, report, shown = () => {}) {
       aside,
       answer?.incidents.length > 1 && `${format.count(answer.incidents.length, "incident")}, the latest first`,
     );
-    patch(body, answer && (answer.incidents.length ? list(answer, lanesOf) : empty("No incident in this range.")));
+    patch(body, answer && (answer.incidents.length ? list(answer, lanesOf) : empty("No incident is on record in this range.")));
     shown(answer);
   }
   onTurn(body, draw);
