@@ -210,9 +210,9 @@ def main_window(site, agents, core, maintenance, processes, seconds):
         meter, began = Meter(agents, MySQL=site.mysql.process, API=site.plane.api, **processes), time.monotonic()
         scrapes, site.cut_at = pool.submit(scrape, core, stop), None
         try:
-            while (now := time.monotonic()) < began + seconds or "retention ended" not in marks:
-                if now > marks.get("expiry asked for", now) + EXPIRY_SECONDS:
-                    break
+            while (now := time.monotonic()) < began + seconds or (
+                "retention ended" not in marks and now < marks.get("expiry asked for", now) + EXPIRY_SECONDS
+            ):
                 assert not site.churning.done(), site.churning.exception()
                 waiting.append(agents.unanswered())
                 marks |= {event: now for event, happened in events.items() if event not in marks and happened()}
