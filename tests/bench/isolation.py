@@ -95,6 +95,7 @@ def main():
         with open(os.devnull, "w") as nowhere:
             server = service.run([redis, "--bind", "127.0.0.1", "--port", port, "--save", ""], stdout=nowhere)
         client, ours, alone, runs = Client(port), [psutil.Process(server.pid), psutil.Process()], [], {}
+        began, stolen = time.monotonic(), psutil.cpu_times().steal
         for _ in range(ROUNDS):
             p99, busy = measure(client, ours)
             alone.append((p99, busy))
@@ -102,8 +103,11 @@ def main():
                 for kind in (WRITTEN, QUOTA, BORROWER):
                     beside_p99, cpus = beside(cgroups, client, job, kind, THRESHOLD * len(CPUS) - busy)
                     runs.setdefault((name, kind), []).append((beside_p99 / p99, cpus / (len(CPUS) - busy)))
+        withheld = (psutil.cpu_times().steal - stolen) / (time.monotonic() - began) / len(CPUS)
     p99, busy = map(statistics.median, zip(*alone, strict=True))
-    print(f"Alone, the p99 is {p99 * 1000:.2f} ms, and server and client use {busy:.2f} of {len(CPUS)} CPUs.\n")
+    print(f"Alone, the p99 is {p99 * 1000:.2f} ms, and server and client use {busy:.2f} of {len(CPUS)} CPUs.")
+    spread = f"{min(alone)[0] * 1000:.2f} to {max(alone)[0] * 1000:.2f} ms"
+    print(f"By round it is {spread}. The hypervisor withheld {withheld:.1%} of the CPU time.\n")
     print("| the job | its pod | p99 over alone | range | its share of the idle CPU |\n|---|---|---|---|---|")
     missed = False
     for (name, kind), figures in runs.items():
