@@ -21,13 +21,18 @@ _REST_SECONDS = 0.001
 _REMINDER_SECONDS = 600
 
 
+async def rest() -> None:
+    """Lets waiting requests be answered."""
+    await asyncio.sleep(_REST_SECONDS)
+
+
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
     """Yields the items, and rests whenever the caller has spent a slice of time on them."""
     until = time.perf_counter() + _SLICE_SECONDS
     for item in items:
         yield item
         if time.perf_counter() > until:
-            await asyncio.sleep(_REST_SECONDS)
+            await rest()
             until = time.perf_counter() + _SLICE_SECONDS
 
 

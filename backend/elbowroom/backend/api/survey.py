@@ -49,6 +49,7 @@ class NodeSummary(msgspec.Struct, frozen=True, gc=False):
 async def survey(parts: Parts) -> AsyncIterator[NodeSummary]:
     """Every node by name, and then the hypervisors."""
     ranking = parts.pipeline.rank(guesses=False)
+    await loops.rest()  # ranking and listing each take a few slices' time in a large fleet
     async for summary in paced(summaries(parts, ranking)):
         yield summary
     async for system in paced([each for each in parts.fleet.systems.values() if not each.source.is_node]):
