@@ -15,6 +15,7 @@ from elbowroom.backend.oversubscription.backtest import Backtest, History
 from elbowroom.backend.oversubscription.settings import PolicySettings
 from elbowroom.backend.readings import Reading, Sample
 from elbowroom.backend.traces.reader import read_traces
+from tests.bench.turns import timed_turns
 from tests.support.lending import CPU, OPTED_IN, Lending
 from tests.support.processes import cli_json
 from tests.support.tools import DATA
@@ -85,16 +86,6 @@ def large_fleet():
     return rig
 
 
-async def cpu_and_longest_turn(work):
-    began = last = time.thread_time()
-    task, longest = asyncio.create_task(work), 0.0
-    while not task.done():
-        await asyncio.sleep(0)
-        longest, last = max(longest, time.thread_time() - last), time.thread_time()
-    await task
-    return last - began, longest
-
-
 async def cost():
     """A steady fleet needs no call, so a dry run with no API server does the same work as the real thing."""
     rig = large_fleet()
@@ -106,7 +97,8 @@ async def cost():
         await controller.act()
     rig.run(5)
     period = rig.fleet.settings.controller.period
-    seconds, longest = await cpu_and_longest_turn(controller.act())
+    with timed_turns(asyncio.get_running_loop()) as turns:
+        await asyncio.create_task(controller.act())  # as a task, it begins and ends in turns that are timed
 
     later = [(s, msgspec.structs.replace(s.sample, observed_at=rig.now + 5)) for s in rig.fleet.nodes.values()]
     for system, _ in later[::3]:  # every third sample brings pod readings
@@ -117,8 +109,8 @@ async def cost():
     each_sample = (time.thread_time() - began) / NODES
     print(f"\n| {NODES} opted-in nodes, {NODES * PODS} pods | CPU | share of a core |\n|---|---|---|")
     print(f"| following a sample | {each_sample * 1e6:.1f} us | {each_sample * NODES / 5:.1%} |")
-    print(f"| a round of all three actions | {seconds * 1e3:.0f} ms | {seconds / period:.1%} |")
-    print(f"| its longest hold on the event loop | {longest * 1e3:.1f} ms | |")
+    print(f"| a round of all three actions | {sum(turns):.0f} ms | {sum(turns) / 1000 / period:.1%} |")
+    print(f"| its longest hold on the event loop | {max(turns):.1f} ms | |")
 
 
 def main():

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.bench.turns import timed_turns
 from tests.support.views import Hosted, fill, fill_pods
 
 NODES, PODS_A_NODE, RUNS, LONGEST_HOLD_MS = 5000, 30, 5, 5.0
@@ -27,26 +28,14 @@ PAGES = {
 
 def measure(backend, path, prepare):
     """The median over the runs of the loop's CPU, of its longest turn, and of the wait for the answer, in ms."""
-    turns = []
-
-    def timed(run_once):
-        def turn():
-            began = time.thread_time()
-            run_once()
-            turns.append(1000 * (time.thread_time() - began))
-
-        return turn
-
-    loop = backend.call(asyncio.get_running_loop)
-    loop._run_once = timed(loop._run_once)  # asyncio has no public hook for a turn
     runs = []
-    for _ in range(RUNS):
-        prepare()
-        turns.clear()
-        began = time.monotonic()
-        backend.get(path)
-        runs.append((sum(turns), max(turns), 1000 * (time.monotonic() - began)))
-    del loop._run_once
+    with timed_turns(backend.call(asyncio.get_running_loop)) as turns:
+        for _ in range(RUNS):
+            prepare()
+            turns.clear()
+            began = time.monotonic()
+            backend.get(path)
+            runs.append((sum(turns), max(turns), 1000 * (time.monotonic() - began)))
     return [statistics.median(column) for column in zip(*runs, strict=True)]
 
 
