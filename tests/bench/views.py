@@ -18,6 +18,7 @@ from tests.bench.turns import timed_turns
 from tests.support.views import Hosted, fill, fill_pods
 
 NODES, PODS_A_NODE, RUNS, LONGEST_HOLD_MS = 5000, 30, 5, 5.0
+SHARED_SECONDS = 6.1  # until then, some pages would only repeat their last answer
 PAGES = {
     "a search for one workload": "/api/search?q=app4321",
     "a search that finds every pod": "/api/search?q=app",
@@ -26,12 +27,12 @@ PAGES = {
 }
 
 
-def measure(backend, path, prepare):
+def measure(backend, path):
     """The median over the runs of the loop's CPU, of its longest turn, and of the wait for the answer, in ms."""
     runs = []
     with timed_turns(backend.call(asyncio.get_running_loop)) as turns:
         for _ in range(RUNS):
-            prepare()
+            time.sleep(SHARED_SECONDS)
             turns.clear()
             began = time.monotonic()
             backend.get(path)
@@ -43,11 +44,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder, Hosted(folder) as backend:
         backend.call(fill, backend.parts.fleet, NODES)
         text = backend.get("/metrics")
-        rows = {"/metrics": measure(backend, "/metrics", lambda: None)}
-        # It sleeps until the last answer is too old to share.
-        rows["the dashboard's fleet"] = measure(backend, "/api/fleet", lambda: time.sleep(6.1))
+        rows = {"/metrics": measure(backend, "/metrics"), "the dashboard's fleet": measure(backend, "/api/fleet")}
         backend.call(fill_pods, backend.parts.fleet, NODES, PODS_A_NODE)
-        rows |= {name: measure(backend, path, lambda: None) for name, path in PAGES.items()}
+        rows |= {name: measure(backend, path) for name, path in PAGES.items()}
     families = list(text_string_to_metric_families(text))
     began = time.thread_time()
     generate_latest(SimpleNamespace(collect=lambda: families))
