@@ -74,8 +74,11 @@ def test_waiting_for_ones_own_memory_limit_costs_neither_score_nor_offer(node):
     uid = node.add_pod(thrash, cpus=3, limits={"memory.high": "16M"})
 
     def stalls_at_no_cost(status):
-        stalls = min(status.average.memory_pressure, node.pod(uid).memory_pressure) > 0.15
-        return stalls and node.stall_score() > 95 and "waits for" not in node.offer().reason
+        average = status.average
+        # On a busy host the emulated CPUs also wait for CPU and I/O, and that rightly counts.
+        other = max(average.cpu_pressure, average.io_pressure, node.pod(uid).cpu_pressure)
+        stalls = min(average.memory_pressure, node.pod(uid).memory_pressure) > max(0.15, other + 0.08)
+        return stalls and node.stall_score() > 97 - 100 * other and "waits for memory" not in node.offer().reason
 
     node.until(stalls_at_no_cost, "pressure at no cost")
 
