@@ -72,6 +72,11 @@ class Node:
             re.search(rf"^{key} (\d+)", self.run(f"cd {self._paths[name]}/container; cat {files}"), re.MULTILINE)[1]
         )
 
+    def limit_hits(self, name):
+        """How often its own limit made the kernel reclaim."""
+        read = "sed -n 's/^max //p' memory.events.local" if self.machine.is_v2 else "cat memory.failcnt"
+        return int(self.run(f"cd {self._paths[name]}; {read}"))
+
     def anonymous(self, name):
         return self.stat(name, "anon" if self.machine.is_v2 else "rss") / MIB
 
@@ -179,10 +184,12 @@ class Scenarios:
             until(lambda: node.run(f"cat {scratch}/go-read 2>/dev/null | wc -l") not in "012", "the file to be read")
 
         read_twice()
-        before = node.stat("service", "workingset_refault_file")
+        before, hits = node.stat("service", "workingset_refault_file"), node.limit_hits("kubepods")
         node.run(f"touch {scratch}/go; until [ -e {scratch}/gone ]; do sleep 0.1; done")
         read_twice()
         lost = (node.stat("service", "workingset_refault_file") - before) * 4096 / MIB
+        if node.limit_hits("kubepods") == hits:
+            lost = 0  # memory never ran out. Some hosts drop page cache on their own account, with DAMON
         print(f"the service had to read {lost:.2f} MiB again")
         assert node.anonymous("service") > 470 and node.anonymous("executor") < 10
         assert lost < 4 if enforcer else lost > 40  # of 80; the programs that it starts may be read again too

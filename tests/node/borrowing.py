@@ -110,12 +110,15 @@ class Service:
         return "OOMKilled" in json.dumps(pod_of(self._node, "service"))
 
     def double(self):
-        """Returns the MiB of page cache that it lost meanwhile, and had to read again. Infinite if it was killed."""
-        before = _stat(self._cgroup, "workingset_refault_file")
+        """Returns the MiB of page cache that it lost for want of memory. Infinite if it was killed."""
+        limit_hits = self._node.memory_cgroup() / "memory.failcnt"
+        before, hits = _stat(self._cgroup, "workingset_refault_file"), limit_hits.read_text()
         kubectl(self._node, "exec", "job/service", "--", "sh", "-c", "kill -USR1 1")
         self._wait_for_reads(46)
         if self.was_killed():
             return math.inf
+        if limit_hits.read_text() == hits:
+            return 0  # memory never ran out. Some hosts drop page cache on their own account, with DAMON
         return (_stat(self._cgroup, "workingset_refault_file") - before) * 4096 / MIB
 
 
