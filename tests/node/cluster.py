@@ -60,7 +60,8 @@ def start_kubelet(plane):
         "resolvConf": "",
         "volumePluginDir": "/run/volume-plugins",
         "imageGCHighThresholdPercent": 100,
-        "evictionHard": {"memory.available": "100Mi"},
+        # Tests fill the pods' cgroup on purpose. If the kubelet noticed, it would evict, and refuse pods for 5 minutes.
+        "evictionHard": {"memory.available": "0%"},
         "nodeStatusUpdateFrequency": "2s",
     }
     config.write_text(yaml.safe_dump(settings))
